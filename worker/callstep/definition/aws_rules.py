@@ -1,6 +1,7 @@
 """Finds what SageMaker would refuse in a definition: extensions, and what is over its limits."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -22,6 +23,7 @@ _OUR_KEYS = ("Timeout", "StartTimeout", "HeartbeatTimeout", "Handler", "RetryPol
 _OUR_OUTPUT_TYPES = (ValueType.Json, ValueType.Artifact)
 _OUR_TRIGGERS = (TriggerCondition.COMPLETED_OR_SKIPPED, TriggerCondition.ALWAYS)
 _EXPRESSIONS = frozenset({"Get", "Std:Join", "Std:JsonGet", "Callstep:OneOf"})
+_OUR_REFERENCES = re.compile(r"Steps\.[\w-]+\.(Selected\.(?:Index|Item))\b.*")
 
 
 def aws_faults(document: Any) -> list[Fault]:
@@ -82,6 +84,8 @@ def _check_loop(arguments: Element) -> None:
         arguments["MaxConcurrency"].fault(
             f"has {found}; SageMaker needs one from 1 to {_MOST_CONCURRENCY}."
         )
+    if arguments["ToleratedFailures"].value is not None:
+        _ours(arguments["ToleratedFailures"], "ToleratedFailures")
     items = arguments["IterableItems"]
     _limit(items, "literal items", _MOST_LITERAL_ITEMS)
     if items.value == []:
@@ -102,6 +106,8 @@ def _is_scalar_or_expression(value: object) -> bool:
 def _check_expressions(element: Element) -> None:
     if ".IterationOutputs[*]" in str(element["Get"].value):
         _ours(element, "[*]")
+    if found := _OUR_REFERENCES.fullmatch(str(element["Get"].value)):
+        _ours(element, next(filter(None, found.groups())))
     if element["Callstep:OneOf"].value is not None:
         _ours(element, "OneOf")
     if isinstance(element["Std:JsonGet"]["Path"].value, dict):

@@ -15,7 +15,7 @@ from callstep.definition.job_steps import JobStep
 from callstep.definition.job_types import HANDLER_PREFIX, JOB_TYPES, JobType
 from callstep.definition.options import without_none
 from callstep.definition.plan import PlannedStep, Selector, instance_name
-from callstep.definition.references import LOOP_SUMMARY
+from callstep.definition.references import LOOP_SUMMARY, SELECTED_INDEX
 from callstep.definition.step_options import read_options
 from callstep.definition.terms import AllOf, Constant, Output
 from callstep.definition.types import ForEachSelectorPickType, ValueType
@@ -150,7 +150,8 @@ def _read_fail(step: PlannedStep, request: Element, expressions: Expressions) ->
 
 def _read_loop(step: PlannedStep, request: Element, expressions: Expressions) -> None:
     arguments = request["Arguments"]
-    if not arguments.has_keys(["IterableItems", "ForEachBody"], ["MaxConcurrency", "Selector"]):
+    optional = ["MaxConcurrency", "Selector", "ToleratedFailures"]
+    if not arguments.has_keys(["IterableItems", "ForEachBody"], optional):
         return
     items = arguments["IterableItems"]
     if isinstance(items.value, list) and len(items.value) > MAX_ITEMS:
@@ -166,6 +167,7 @@ def _read_loop(step: PlannedStep, request: Element, expressions: Expressions) ->
     if arguments["ForEachBody"].value == []:
         arguments["ForEachBody"].fault("needs at least one step in its body.")
     step.max_concurrency = arguments["MaxConcurrency"].at_least(int, 1)
+    step.tolerated_failures = arguments["ToleratedFailures"].at_least(int, 0) or 0
 
 
 def _read_selector(step: PlannedStep, request: Element, expressions: Expressions) -> None:
@@ -194,7 +196,7 @@ def _callback_metadata(facts: StepFacts) -> Json:
 
 def _loop_metadata(facts: StepFacts) -> Json:
     summary = {name: facts.outputs[name] for name in LOOP_SUMMARY if name in facts.outputs}
-    if facts.planned.selector and (index := facts.outputs.get("Selected")) is not None:
+    if facts.planned.selector and (index := facts.outputs.get(SELECTED_INDEX)) is not None:
         chosen = instance_name(facts.planned.selector.field.step, index)
         summary["Selector"] = {"StepName": chosen, "Index": index}
     return {"ForEach": summary or without_none(InputItemCount=facts.items)}

@@ -98,6 +98,7 @@ class PlannedStep:
     body: list[str] = attrs.Factory(list)  # the steps that a ForEach runs for each item
     max_concurrency: int | None = None  # the most children of a ForEach that run at once
     selector: Selector | None = None  # how a ForEach picks its best item
+    tolerated_failures: int = 0  # how many of a ForEach's items may fail
 
     @property
     def declared_outputs(self) -> dict[str, ValueType]:

@@ -30,6 +30,8 @@ LOOP_SUMMARY = {
     "FailedStepCount": ValueType.Integer,
     "StoppedStepCount": ValueType.Integer,
 }
+# Among a ForEach's outputs, if its selector chose an item.
+SELECTED_INDEX, SELECTED_ITEM = "Selected", "SelectedItem"
 
 MAX_OUTPUT_NAME = 256
 # Suggesting a name compares it with every known one, which is slow in a huge definition.
@@ -38,6 +40,7 @@ _MOST_COMPARED = 20_000
 _NAMESPACES = ("Parameters", "Execution", "Steps", "ForEach", "IterationOutput")
 _OUTPUTS = "OutputParameters['"
 _ITERATION = re.compile(r"IterationOutputs\[([0-9]{1,9}|\*)\]\.(.*)", re.DOTALL)
+_SELECTED_ITEM = re.compile(r"Item([.\[].*)?", re.DOTALL)
 
 
 class AlreadyReported(Exception):
@@ -145,7 +148,12 @@ class Names:
                 f"reads what ForEach '{loop.name}' selected, but it has no Selector."
             )
         rest = member.removeprefix("Selected.")
-        if rest.partition(".")[0] not in loop.body:
+        step, dot, _ = rest.partition(".")
+        if not (dot and step in loop.body):
+            if rest == "Index":
+                return Output(loop.name, SELECTED_INDEX, type=ValueType.Integer)
+            if found := _SELECTED_ITEM.fullmatch(rest):
+                return Output(loop.name, SELECTED_ITEM, _path(found[1] or ""), ValueType.Json)
             rest = f"{loop.selector.field.step}.{rest}"
         return Iteration(loop.name, "Selected", self._of_body(loop, rest))
 

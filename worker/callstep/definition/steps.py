@@ -257,7 +257,10 @@ class ForEachSelector:
 
 @attrs.define(eq=False)
 class ForEachStep(Step):
-    """Runs `for_each_body` for each item, with at most `max_concurrency` children at once."""
+    """Runs `for_each_body` for each item, with at most `max_concurrency` children at once.
+
+    It still succeeds if up to `tolerated_failures` items fail, unless all of them do.
+    """
 
     step_type: ClassVar[str] = "ForEach"
 
@@ -268,6 +271,7 @@ class ForEachStep(Step):
     display_name: str | None = None  # for people
     description: str | None = None  # for people
     depends_on: Sequence[DependsOn] | None = attrs.field(default=None, repr=False)  # what it awaits
+    tolerated_failures: int | None = attrs.field(default=None, kw_only=True)  # counted in items
 
     @property
     def arguments(self) -> Json:
@@ -275,6 +279,7 @@ class ForEachStep(Step):
         return without_none(
             IterableItems=self.iterable_items,
             MaxConcurrency=self.max_concurrency,
+            ToleratedFailures=self.tolerated_failures,
             Selector=selector.to_request() if isinstance(selector, ForEachSelector) else selector,
             ForEachBody=step_requests(self.for_each_body),
         )
@@ -285,6 +290,7 @@ class ForEachStep(Step):
         return {
             "iterable_items": load_value(arguments["IterableItems"]),
             "max_concurrency": arguments.get("MaxConcurrency"),
+            "tolerated_failures": arguments.get("ToleratedFailures"),
             "for_each_body": load_steps(arguments["ForEachBody"]),
             "selector": chosen and ForEachSelector(chosen["Pick"], load_value(chosen["Field"])),
         }

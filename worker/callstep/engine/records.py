@@ -143,7 +143,11 @@ class Loop:
     ended: dict[str, int] = attrs.Factory(dict)  # children, by status
     slots: Slots = attrs.Factory(Slots)  # its children, against MaxConcurrency
     best: tuple[int, Any] | None = None  # the selector's index and value so far
-    failure: str | None = None  # the first failure among its children
+    failure: str | None = None  # the first failure among its children that cannot be tolerated
+    # These three are kept only if it tolerates failures.
+    item_failure: str | None = None  # the first of the other failures
+    failed_items: int = 0  # how many have ended with a failed child
+    blocked_items: int = 0  # how many others have ended with a blocked one
     valid_from: int = 0  # children that settled before this retry had other inputs
 
     def keeps(self, child: "StepRecord", index: int) -> bool:

@@ -9,17 +9,16 @@ from callstep import jsontext
 from callstep.definition import terms
 from callstep.definition.expressions import comparison_problem
 from callstep.definition.job_properties import file_uri
-from callstep.definition.paths import follow, parse_json_path
+from callstep.definition.paths import Path, follow, parse_json_path
 from callstep.definition.plan import PlannedStep, instance_name
+from callstep.definition.references import SELECTED_INDEX, SELECTED_ITEM
 from callstep.definition.terms import Term
 from callstep.definition.types import ValueType, is_artifact
 from callstep.engine.attempts import largest_message
 from callstep.engine.casts import BadValue, cast, to_text
 from callstep.engine.records import StepRecord, StepStatus
 from callstep.engine.transaction import (
-    ITEMS_PER_PAGE,
     Transaction,
-    items_key,
     parameter_key,
 )
 from callstep.errors import InvalidInput
@@ -68,11 +67,14 @@ def read_output(record: StepRecord, output: terms.Output) -> Any:
     return follow(value, output.path, subject) if output.path else value
 
 
-def _parsed_item(text: str, index: int) -> Any:
-    try:
-        return cast(text, ValueType.Json, as_text=True)
-    except BadValue as problem:
-        raise InvalidInput(f"It reads into item {index}, which {problem}") from None
+def _read_into_item(item: Any, path: Path, index: int) -> Any:
+    # SageMaker's items are scalars, so there an object travels as its JSON text.
+    if path and isinstance(item, str) and item.lstrip().startswith(("{", "[")):
+        try:
+            item = cast(item, ValueType.Json, as_text=True)
+        except BadValue as problem:
+            raise InvalidInput(f"It reads into item {index}, which {problem}") from None
+    return follow(item, path, f"item {index}")
 
 
 @attrs.define
@@ -92,7 +94,7 @@ class Resolver:
             case terms.MapOf():
                 return {key: self._member(item) for key, item in term.items.items()}
             case terms.Output():
-                return self._read(self._source(term.step), term)
+                return self._output(term)
             case terms.ListOf():
                 return [self._member(item) for item in term.items]
             case terms.ParameterValue():
@@ -167,12 +169,25 @@ class Resolver:
     def _item(self, term: terms.Item) -> Any:
         assert self.planned.loop is not None
         assert self.index is not None
-        page = self.tx.value(items_key(self.planned.loop, self.index))
-        item = page[self.index % ITEMS_PER_PAGE]
-        # SageMaker's items are scalars, so there an object travels as its JSON text.
-        if term.path and isinstance(item, str) and item.lstrip().startswith(("{", "[")):
-            item = _parsed_item(item, self.index)
-        return follow(item, term.path, f"item {self.index}")
+        return _read_into_item(self.tx.item(self.planned.loop, self.index), term.path, self.index)
+
+    def _output(self, term: terms.Output) -> Any:
+        record = self._source(term.step)
+        if (
+            term.name not in (SELECTED_INDEX, SELECTED_ITEM)
+            or not self.tx.plan.steps[term.step].body
+        ):
+            return self._read(record, term)
+        index = self._selected(record)
+        if term.name == SELECTED_INDEX:
+            return index
+        return _read_into_item(self._read(record, attrs.evolve(term, path=())), term.path, index)
+
+    def _selected(self, loop: StepRecord) -> int:
+        if loop.outputs and SELECTED_INDEX not in loop.outputs:
+            error = NotGiven if loop.name in self.planned.reads_any_ending else InvalidInput
+            raise error(f"It reads what ForEach '{loop.name}' selected, and that is nothing.")
+        return int(self._read(loop, terms.Output(loop.name, SELECTED_INDEX)))
 
     def _iteration(self, term: terms.Iteration) -> Any:
         loop = self._source(term.loop)
@@ -180,11 +195,9 @@ class Resolver:
         lenient = term.loop in self.planned.reads_any_ending
         if term.which == "*":
             return self._gather(term, loop, count, lenient)
-        index = (loop.outputs or {}).get("Selected") if term.which == "Selected" else term.which
-        error = NotGiven if lenient else InvalidInput
-        if index is None:
-            raise error(f"It reads what ForEach '{term.loop}' selected, and that is nothing.")
+        index = self._selected(loop) if term.which == "Selected" else term.which
         if index >= count:
+            error = NotGiven if lenient else InvalidInput
             raise error(f"It reads item {index} of ForEach '{term.loop}', which had {count}.")
         child = self.tx.step(instance_name(term.output.step, index))
         return self._read(child, term.output, term.loop)
@@ -200,7 +213,7 @@ class Resolver:
         for index, child in enumerate(self.tx.peek(names)):
             counts = loop.loop is not None and loop.loop.keeps(child, index)
             lacking = not counts or term.output.name not in (child.outputs or {})
-            is_null = child.status is StepStatus.SKIPPED or (lenient and lacking)
+            is_null = child.status is not StepStatus.SUCCEEDED or (lenient and lacking)
             values.append(None if is_null else read_output(child, term.output))
             if (size := size + len(jsontext.dumps(values[-1])) + 1) > limit:
                 what = f"The list of the first {index + 1:,} outputs of ForEach '{term.loop}'"

@@ -140,6 +140,7 @@ def _copy(tx: Transaction, earlier: StepRecord) -> StepRecord:
         earlier.status,
         started_at=tx.now,
         ended_at=tx.now,
+        reason=None if earlier.status is StepStatus.SUCCEEDED else earlier.reason,
         target=earlier.target,
         arguments=earlier.arguments,
         outputs=earlier.outputs,

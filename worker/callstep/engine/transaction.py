@@ -139,6 +139,9 @@ class Transaction:
             self._values[key] = self.state.value(key, required)
         return self._values[key]
 
+    def item(self, loop: str, index: int) -> Any:
+        return self.value(items_key(loop, index))[index % ITEMS_PER_PAGE]
+
     def keep(self, key: str, value: Any) -> None:
         self._values[key] = self.change.values[key] = value
 
@@ -179,6 +182,10 @@ ITEMS_PER_PAGE = 100
 
 def items_key(loop: str, index: int) -> str:
     return f"items:{loop}:{index // ITEMS_PER_PAGE}"
+
+
+def item_progress_key(loop: str, index: int) -> str:
+    return f"item-progress:{loop}:{index}"
 
 
 def backlog_key(page: int) -> str:

@@ -234,7 +234,7 @@ def _why(planned: PlannedStep, record: StepRecord, now: int) -> str:
     if record.status is StepStatus.EXECUTING:
         return _waiting(planned, record)
     for verb, source in (("Cached", record.cached_from), ("Copied", record.copied_from)):
-        if source:
+        if source and not record.reason:
             return f"{verb} from execution {source.rpartition('/')[2]}."
     sender = record.attempts[-1].sender if record.attempts else None
     return record.reason or (f"Answered by {sender}." if sender else "")

@@ -1,18 +1,20 @@
 """A ForEach opens its items as slots come free, counts its children, and ends after the last."""
 
+from collections import Counter
 from typing import Any
 
 from callstep.definition.expressions import comparison_problem
 from callstep.definition.kinds import loop_items
 from callstep.definition.plan import PlannedStep, Selector, instance_name
+from callstep.definition.references import SELECTED_INDEX, SELECTED_ITEM
 from callstep.definition.types import ValueType
 from callstep.engine import retry, triggers
 from callstep.engine.kinds import Behaviour
 from callstep.engine.records import Loop, StepRecord, StepStatus
 from callstep.engine.resolver import Resolver, read_output
-from callstep.engine.transaction import ITEMS_PER_PAGE, Transaction, items_key
+from callstep.engine.transaction import ITEMS_PER_PAGE, Transaction, item_progress_key, items_key
 from callstep.errors import InvalidInput
-from callstep.phrases import quoted, shortened
+from callstep.phrases import counted, quoted, shortened
 
 
 class _ForEach(Behaviour):
@@ -89,12 +91,44 @@ def count_child(tx: Transaction, child: StepRecord, child_plan: PlannedStep, ind
     """Count a child that has settled, and offer its value to the selector."""
     assert child_plan.loop is not None
     record = tx.changed_loops[child_plan.loop] = tx.save(tx.step(child_plan.loop))
-    loop, selector = record.loop, tx.plan.steps[record.name].selector
+    loop, step = record.loop, tx.plan.steps[record.name]
     assert loop is not None
     loop.ended[child.status] = loop.ended.get(child.status, 0) + 1
-    if child.status is StepStatus.FAILED and loop.failure is None:
-        loop.failure = f"Step '{child.name}' failed: {shortened(child.reason or '', 1024)}"
-    if selector and selector.field.step == child_plan.name and child.status is StepStatus.SUCCEEDED:
+    if child.status is StepStatus.FAILED:
+        failure = f"Step '{child.name}' failed: {shortened(child.reason or '', 1024)}"
+        if step.tolerated_failures and not child_plan.kind.halts:
+            loop.item_failure = loop.item_failure or failure
+        else:
+            loop.failure = loop.failure or failure
+    if step.tolerated_failures:
+        _count_item(tx, step, loop, index, child.status)
+    elif step.selector and step.selector.field.step == child_plan.name:
+        _offer(tx, loop, step.selector, index)
+
+
+def _count_item(
+    tx: Transaction, step: PlannedStep, loop: Loop, index: int, status: StepStatus
+) -> None:
+    """Count an item once its last child has settled. One that failed cannot be selected."""
+    ended = Counter({status.value: 1})
+    if len(step.body) > 1:
+        key = item_progress_key(step.name, index)
+        ended.update(tx.value(key, required=False))
+        if ended.total() < len(step.body):
+            tx.keep(key, dict(ended))
+            return
+        tx.keep(key, None)
+    if ended[StepStatus.FAILED]:
+        loop.failed_items += 1
+        return
+    loop.blocked_items += bool(ended[StepStatus.BLOCKED])
+    if step.selector:
+        _offer(tx, loop, step.selector, index)
+
+
+def _offer(tx: Transaction, loop: Loop, selector: Selector, index: int) -> None:
+    child = tx.step(instance_name(selector.field.step, index))
+    if child.status is StepStatus.SUCCEEDED:
         try:
             _consider(loop, selector, index, read_output(child, selector.field))
         except InvalidInput as error:
@@ -106,17 +140,32 @@ def end_if_done(tx: Transaction, record: StepRecord, step: PlannedStep, loop: Lo
     children = sum(loop.ended.values())
     if children < loop.opened * len(step.body) or _has_items_to_open(tx, record, step, loop):
         return
-    failed, stopped = (loop.ended.get(each, 0) for each in (StepStatus.FAILED, StepStatus.STOPPED))
-    cut_short = loop.opened < loop.items or stopped or StepStatus.BLOCKED in loop.ended
-    if loop.failure:
-        others = f" ({failed - 1:,} more failed.)" if failed > 1 else ""
-        status, reason = StepStatus.FAILED, loop.failure + others
-    elif cut_short or record.status is StepStatus.STOPPING:
-        status, reason = StepStatus.STOPPED, "It was stopped before all of its items were done."
-    else:
-        status, reason = StepStatus.SUCCEEDED, None
-    record.outputs = _summary(loop, status)
+    status, reason = _ending(record, step, loop)
+    record.outputs = outputs = _summary(loop, status)
+    if loop.best:
+        index = loop.best[0]
+        outputs.update({SELECTED_INDEX: index, SELECTED_ITEM: tx.item(step.name, index)})
     tx.settle(record, status, reason)
+
+
+def _ending(record: StepRecord, step: PlannedStep, loop: Loop) -> tuple[StepStatus, str | None]:
+    if loop.failure:
+        failed = loop.ended.get(StepStatus.FAILED, 0)
+        others = f" ({failed - 1:,} more failed.)" if failed > 1 else ""
+        return StepStatus.FAILED, loop.failure + others
+    tally = (
+        f"{loop.failed_items:,} of {counted(loop.items, 'item')} failed, "
+        f"and it tolerates {step.tolerated_failures:,}"
+    )
+    if loop.failed_items > step.tolerated_failures:
+        return StepStatus.FAILED, f"{tally}. {loop.item_failure}"
+    if loop.failed_items and loop.failed_items == loop.items:
+        return StepStatus.FAILED, f"Every item failed. {loop.item_failure}"
+    blocked = loop.blocked_items if step.tolerated_failures else StepStatus.BLOCKED in loop.ended
+    cut_short = loop.opened < loop.items or blocked or StepStatus.STOPPED in loop.ended
+    if cut_short or record.status is StepStatus.STOPPING:
+        return StepStatus.STOPPED, "It was stopped before all of its items were done."
+    return StepStatus.SUCCEEDED, f"{tally}. {loop.item_failure}" if loop.failed_items else None
 
 
 def _summary(loop: Loop, status: StepStatus) -> dict[str, Any]:
@@ -132,7 +181,6 @@ def _summary(loop: Loop, status: StepStatus) -> dict[str, Any]:
         "SucceededStepCount": succeeded,
         "FailedStepCount": failed,
         "StoppedStepCount": stopped,
-        **({"Selected": loop.best[0]} if loop.best else {}),
     }
 
 
