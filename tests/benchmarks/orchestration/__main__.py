@@ -1,34 +1,53 @@
-"""Callstep beside DBOS and Celery, and under strain:  python -m tests.benchmarks.orchestration
+"""Callstep beside other orchestrators, and under strain:  python -m tests.benchmarks.orchestration
 
-It needs Linux, redis-server, node and npm; the rest is installed under .tools/bench. Everything
-runs on loopback. Data goes to the temporary folder (TMPDIR), whose disk sets the cost of an fsync.
-A wrong result exits with 1. A missed target is only reported.
+It needs Linux, redis-server, node, npm, unshare and ip. It installs the rest under .tools/bench,
+and then runs in a network of loopback alone. Data goes to the temporary folder (TMPDIR), whose
+disk sets the cost of an fsync. A wrong result exits with 1. A missed target is only reported.
 """
 
 import argparse
 import os
 import signal
 import sys
+from pathlib import Path
 
 import attrs
 
-from . import importing, racing, serving, stressing, waiting
+from . import embedded, importing, installing, racing, serving, stressing, waiting
 from .machine import describe_machine
 from .measuring import say
-from .report import ExecutionView
+from .report import Report
 from .workloads import FULL, QUICK, WrongResult
 
+# These measure Callstep alone.
 PARTS = {
-    "foreach": stressing.long_foreach,
-    "long-chain": stressing.long_chain,
-    "waiting": waiting.waiting,
-    "second-worker": stressing.second_worker,
-    "import": importing.import_times,
+    "partial": stressing.partial_batches,
     "latency": stressing.latency,
     "slow-queue": stressing.slow_queue,
+    "second-worker": stressing.second_worker,
+    "foreach": stressing.long_foreach,
+    "long-chain": stressing.long_chain,
     "http": serving.http_replies,
+    "embedded": embedded.embedded_foreach,
+    "import": importing.import_times,
+    "waiting": waiting.waiting,
 }
-NAMES = [*racing.TARGETS, *PARTS]
+WORKLOADS = [*racing.TARGETS, *PARTS]
+
+
+def names_among(known):
+    def names(text):
+        if unknown := [name for name in text.split(",") if name not in known]:
+            raise argparse.ArgumentTypeError(f"'{unknown[0]}' is none of {', '.join(known)}")
+        return text.split(",")
+
+    return {"type": names, "metavar": "NAME,…"}
+
+
+def positive(text):
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("it must be at least 1")
+    return int(text)
 
 
 def parse_options():
@@ -37,24 +56,46 @@ def parse_options():
         description=__doc__,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    add = parser.add_argument
-    add("--only", metavar="NAME,…", default=",".join(NAMES), help=f"among {', '.join(NAMES)}")
-    add("--repeats", metavar="N", type=int, help=f"after a warm-up; {FULL.repeats} by default")
+    add, systems = parser.add_argument, ", ".join(racing.SYSTEMS)
+    add("--only", **names_among(racing.SYSTEMS), help=f"run many, fan and chain on: {systems}")
+    add("--workload", **names_among(WORKLOADS), help=f"among {', '.join(WORKLOADS)}")
+    add("--repeat", metavar="N", type=positive, help="how many runs follow the warm-up")
+    add("--waiting", metavar="N", type=positive, help=f"executions; {FULL.waiting:,} by default")
     add("--quick", action="store_true", help="small sizes, for trying it out")
-    add("--no-peers", action="store_true", help="leave out DBOS and Celery")
+    add("--profile", metavar="FOLDER", type=Path, help="profile Callstep's processes with py-spy")
+    add("--confined", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    options.only = options.only.lower().replace(",", " ").split()
-    if not options.only or set(options.only) - set(NAMES):
-        parser.error(f"--only takes names among {', '.join(NAMES)}.")
-    if options.repeats is not None and options.repeats < 1:
-        parser.error("--repeats must be at least 1.")
+    options.workload = options.workload or list(racing.TARGETS if options.only else WORKLOADS)
+    options.races = [name for name in racing.TARGETS if name in options.workload]
+    options.systems = [racing.SYSTEMS[name] for name in options.only or racing.SYSTEMS]
     return options
+
+
+def install(options):
+    installing.fauxqs()
+    for system in options.systems if options.races else ():
+        system.install()
+    if "import" in options.workload:
+        installing.python_with("sagemaker")
+    if options.profile:
+        installing.python_with("py-spy")
+
+
+def confine():
+    """Start again in a network of loopback alone, since Restate looks for updates."""
+    unshare = installing.program("unshare", "to make a network of loopback alone")
+    as_user = [] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"]
+    shell = ["sh", "-c", 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@"', "sh"]
+    again = [sys.executable, "-m", __package__, *sys.argv[1:], "--confined"]
+    os.execv(unshare, [unshare, "--net", *as_user, *shell, *again])
 
 
 def isolate():
     """No setting of the shell's may lead this process or its children to a real service."""
     for name in list(os.environ):
-        if name.startswith(("AWS_", "CALLSTEP_", "CELERY_", "DBOS_", "PG", "OTEL_")):
+        if name.startswith(
+            ("AWS_", "CALLSTEP_", "CELERY_", "DBOS_", "PG", "OTEL_", "RESTATE_")
+        ) or name.lower().endswith("_proxy"):
             del os.environ[name]
     os.environ.update(
         AWS_ACCESS_KEY_ID="bench",
@@ -63,25 +104,36 @@ def isolate():
         AWS_CONFIG_FILE=os.devnull,
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         AWS_EC2_METADATA_DISABLED="true",
-        no_proxy="127.0.0.1," + os.getenv("no_proxy", os.getenv("NO_PROXY", "")),
+    )
+
+
+def plan_for(options):
+    plan = QUICK if options.quick else FULL
+    return attrs.evolve(
+        plan,
+        repeats=options.repeat or plan.repeats,
+        slow_repeats=options.repeat or plan.slow_repeats,
+        waiting=options.waiting or plan.waiting,
+        profiles=options.profile and options.profile.absolute(),
     )
 
 
 def main():
     options = parse_options()
-    plan = QUICK if options.quick else FULL
-    plan = attrs.evolve(plan, repeats=options.repeats or plan.repeats)
+    if not options.confined:
+        install(options)
+        confine()
     isolate()
     # The children are in groups of their own, so only an orderly exit ends them.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
-    report = ExecutionView(versions=describe_machine())
-    sizes = "quick sizes, which the targets are not meant for" if options.quick else "full sizes"
-    report.versions["Runs"] = f"{plan.repeats} after a warm-up, at {sizes}"
+    plan, report = plan_for(options), Report(versions=describe_machine())
+    if options.quick:
+        report.versions["Sizes"] = "quick ones, which the targets are not meant for"
     try:
-        if races := [name for name in racing.TARGETS if name in options.only]:
-            racing.race(report, plan, races, () if options.no_peers else racing.PEERS)
-        for name in [name for name in PARTS if name in options.only]:
+        if options.races:
+            racing.race(report, plan, options.races, options.systems)
+        for name in [name for name in PARTS if name in options.workload]:
             say(f"Running {name}.")
             PARTS[name](report, plan)
     except WrongResult as error:

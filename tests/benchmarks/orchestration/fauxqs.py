@@ -8,17 +8,17 @@ from urllib.parse import urlencode
 
 import boto3
 
-from tests.support.processes import Process, free_port
+from tests.support.processes import Process, eventually, free_port
 
 from . import installing
 
 
 class Fauxqs(Process):
     def __init__(self, folder):
-        port, node = free_port(), installing.program("node", "to run fauxqs")
-        self.url = f"http://127.0.0.1:{port}"
+        self.port, node = free_port(), installing.program("node", "to run fauxqs")
+        self.url = f"http://127.0.0.1:{self.port}"
         self.sqs = boto3.session.Session().client("sqs", endpoint_url=self.url)
-        command = [node, installing.HERE / "fauxqs.mjs", installing.fauxqs(), port]
+        command = [node, installing.HERE / "fauxqs.mjs", installing.fauxqs(), self.port]
         super().__init__(command, folder / "fauxqs.log")
 
     def queue(self, name):
@@ -26,6 +26,15 @@ class Fauxqs(Process):
 
     def calls(self):
         return Counter(self._get("/_bench/calls"))
+
+    def counted(self, run):
+        """Give the Sample that `run` gives, with the calls that it took."""
+        before, sample = self.calls(), run()
+        # Deletes may lag behind the end of the execution, and they are paid for too.
+        for queue in ("requests", "replies"):
+            eventually(lambda queue=queue: not self.depths()[queue], what=f"no more {queue}")
+        sample.calls = self.calls() - before
+        return sample
 
     def depths(self):
         """How many messages each queue holds, received or not."""
@@ -35,13 +44,16 @@ class Fauxqs(Process):
         }
 
     @contextmanager
-    def troubled(self, milliseconds=0, throttled=False, queue=""):
-        """Delay or refuse every call, or those to one queue."""
-        self._set_trouble(milliseconds=milliseconds, throttled=throttled, queue=queue)
+    def troubled(self, **trouble):
+        """Make calls take `milliseconds`, be `throttled` or give `partial` batches.
+
+        That is every call, or those to one `queue`.
+        """
+        self._set_trouble(**trouble)
         try:
             yield
         finally:
-            self._set_trouble(milliseconds=0, throttled=False, queue="")
+            self._set_trouble()
 
     def _set_trouble(self, **trouble):
         self._get("/_bench/trouble?" + urlencode({"json": json.dumps(trouble)}))

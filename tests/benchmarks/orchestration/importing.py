@@ -26,7 +26,7 @@ def import_times(report, plan):
         "from callstep import Pipeline": [sys.executable, "-c", "from callstep import Pipeline"],
     }
     contestants = {name: partial(_run, command) for name, command in commands.items()}
-    series = interleaved(contestants, plan.repeats)
+    series = interleaved(contestants, plan.slow_repeats)
     theirs = series["import sagemaker"].seconds
     for name in list(commands)[1:]:
         what, ours = f"`{name}` against `import sagemaker`", series[name].seconds

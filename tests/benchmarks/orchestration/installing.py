@@ -10,9 +10,15 @@ from pathlib import Path
 from .measuring import say
 
 HERE = Path(__file__).parent
-TOOLS = HERE.parents[2] / ".tools" / "bench"
-FAUXQS = "1.9"
-REQUIREMENTS = {"dbos": "dbos==3.9.*", "sagemaker": "sagemaker>=2.257,<3"}
+TOOLS = (HERE.parents[2] / ".tools" / "bench").resolve()
+PACKAGES = {"fauxqs": "1.9", "@restatedev/restate-server": "1.8"}
+REQUIREMENTS = {
+    "dbos": ["dbos==3.9.*"],
+    "floor": ["redis[hiredis]", "uvloop"],
+    "py-spy": ["py-spy"],
+    "restate": ["restate-sdk==1.5.*", "aiohttp", "hypercorn", "uvloop"],
+    "sagemaker": ["sagemaker>=2.257,<3"],
+}
 
 
 def program(name, purpose):
@@ -21,27 +27,37 @@ def program(name, purpose):
 
 def fauxqs():
     """The folder of the npm package."""
-    folder = TOOLS / "node_modules" / "fauxqs"
-    if not folder.exists():
-        say(f"Installing fauxqs {FAUXQS}.")
+    return _node_modules() / "fauxqs"
+
+
+def restate_server():
+    [binary] = _node_modules().glob("@restatedev/restate-server-linux-*/bin/restate-server")
+    return binary
+
+
+def _node_modules():
+    wanted, stamp = json.dumps({"dependencies": PACKAGES}), TOOLS / "installed.json"
+    if not stamp.exists() or stamp.read_text() != wanted:
+        say(f"Installing {' and '.join(PACKAGES)}.")
         TOOLS.mkdir(parents=True, exist_ok=True)
-        (TOOLS / "package.json").write_text(json.dumps({"dependencies": {"fauxqs": FAUXQS}}))
+        (TOOLS / "package.json").write_text(wanted)
         flags = ["--silent", "--no-audit", "--no-fund", "--no-package-lock", "--ignore-scripts"]
-        npm = program("npm", "to install fauxqs")
+        npm = program("npm", "to install fauxqs and Restate")
         subprocess.run([npm, "install", *flags], cwd=TOOLS, check=True)
-    return folder
+        stamp.write_text(wanted)
+    return TOOLS / "node_modules"
 
 
-def python_with(package):
-    """The interpreter of an environment that holds only this package."""
-    folder, requirement = TOOLS / package, REQUIREMENTS[package]
+def python_with(name):
+    """The interpreter of an environment that holds only the requirements of this name."""
+    folder, wanted = TOOLS / name, " ".join(REQUIREMENTS[name])
     python, stamp = folder / "bin" / "python", folder / "requirement.txt"
-    if not stamp.exists() or stamp.read_text() != requirement:
-        say(f"Installing {requirement}.")
+    if not stamp.exists() or stamp.read_text() != wanted:
+        say(f"Installing {wanted}.")
         venv.create(folder, clear=True, symlinks=True, with_pip=True)
         pip = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-        subprocess.run([*pip, requirement], check=True)
-        stamp.write_text(requirement)
+        subprocess.run([*pip, *REQUIREMENTS[name]], check=True)
+        stamp.write_text(wanted)
     return python
 
 

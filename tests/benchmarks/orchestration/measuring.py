@@ -10,19 +10,22 @@ import attrs
 import psutil
 
 DEADLINE_SECONDS = 600
+_BEGAN = time.monotonic()
 
 
 def say(text):
-    print(text, file=sys.stderr, flush=True)
+    print(f"{time.monotonic() - _BEGAN:4.0f} s  {text}", file=sys.stderr, flush=True)
 
 
 def cpu_seconds(pid):
     """Of a process and its descendants, living or ended."""
     root, total = psutil.Process(pid), 0.0
     for process in [root, *root.children(recursive=True)]:
-        with suppress(psutil.NoSuchProcess):
+        with suppress(psutil.NoSuchProcess, OSError):
             used = process.cpu_times()
-            total += used.user + used.system + used.children_user + used.children_system
+            # Linux's id for a process's CPU clock, which is finer than `used`'s ticks of 10 ms.
+            own = time.clock_gettime(~process.pid << 3 | 2)
+            total += own + used.children_user + used.children_system
     return total
 
 
@@ -43,12 +46,12 @@ class Sample:
 
 @contextmanager
 def timed(steps, processes):
-    """Time the block, in which this process is the driver. `processes` are (role, Process)."""
+    """Time the block, in which this process is the client. `processes` are (role, Process)."""
     sample, before = Sample(steps), cpu_by_role(processes)
     began, own = time.perf_counter(), time.process_time()
     yield sample
     sample.seconds, own = time.perf_counter() - began, time.process_time() - own
-    sample.cpu = cpu_by_role(processes) - before + Counter(driver=own)
+    sample.cpu = cpu_by_role(processes) - before + Counter(client=own)
 
 
 @attrs.frozen
@@ -66,19 +69,23 @@ class Series:
         return self.samples[0].steps / self.seconds
 
     def per_step(self, field):
-        """The mean over all repeats, since the system counts CPU in ticks of 10 ms."""
+        """The mean over all repeats."""
         total = sum((getattr(sample, field) for sample in self.samples), Counter())
         steps = sum(sample.steps for sample in self.samples)
         return {key: amount / steps for key, amount in total.items()}
 
 
 def interleaved(contestants, repeats):
-    """Call each of {name: function giving a Sample} once to warm up, and then in turns."""
+    """Call each of {name: function giving a Sample} once to warm up, and then in turns.
+
+    `repeats` is one number, or a number for each name.
+    """
     series, order = defaultdict(Series), list(contestants)
+    repeats = repeats if isinstance(repeats, dict) else dict.fromkeys(order, repeats)
     for name in order:
         contestants[name]()
-    for _ in range(repeats):
-        for name in order:
+    for turn in range(max(repeats.values())):
+        for name in [name for name in order if turn < repeats[name]]:
             series[name].samples.append(contestants[name]())
         order = [*order[1:], order[0]]
     return dict(series)

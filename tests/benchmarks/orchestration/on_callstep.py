@@ -39,14 +39,14 @@ def pipeline_of(workload, queue):
 
 
 class Callstep(System):
-    name, pool = "Callstep", "processes"
+    name, pool = "Callstep", "threads"
 
     def __init__(self, workers=1, handlers=True):
         self._workers, self._handlers, self._pipelines = workers, handlers, {}
 
     def open(self):
         self.redis = self.keep("Redis", RedisServer(self.folder))
-        self.fauxqs = self.keep("fauxqs", Fauxqs(self.folder)).await_log("Listening")
+        self.fauxqs = self.keep("SQS", Fauxqs(self.folder)).await_log("Listening")
         self.requests = self.fauxqs.queue("requests")
         self.env = {
             "AWS_ENDPOINT_URL": self.fauxqs.url,
@@ -87,23 +87,18 @@ class Callstep(System):
 
     def run(self, workload):
         self.pipeline(workload)
-        calls = self.fauxqs.calls()
+        return self.fauxqs.counted(lambda: self._run(workload))
+
+    def _run(self, workload):
         with timed(workload.steps, self.processes) as sample:
             executions = self.start(workload)
             self.finish(executions)
         self.check(workload, executions)
-        # Deletes may lag behind the end of the execution, and they are paid for too.
-        eventually(self._settled, what="both queues to be empty")
-        sample.calls = self.fauxqs.calls() - calls
         return sample
-
-    def _settled(self):
-        depths = self.fauxqs.depths()
-        return not (depths["requests"] or depths["replies"])
 
     def _workers_alive(self):
         return len(self.store.workers.alive(wall_clock()))
 
 
-class CallstepOnThreads(Callstep):
-    name, pool = "Callstep, threads", "threads"
+class CallstepOnProcesses(Callstep):
+    name, pool = "Callstep, process pool", "processes"

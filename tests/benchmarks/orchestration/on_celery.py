@@ -18,7 +18,7 @@ _QUIET = ["--without-gossip", "--without-mingle", "--without-heartbeat", "--logl
 
 
 class CeleryCanvas(System):
-    name = "Celery canvas"
+    name, is_slow = "Celery canvas", True
 
     def open(self):
         url = self.keep("Redis", RedisServer(self.folder)).url

@@ -1,16 +1,13 @@
 """DBOS on Postgres, with the work done in an outside handler process."""
 
-import json
 import os
 import pwd
 import signal
-import socket
 import subprocess
 
 from tests.support.processes import Process, free_port
 
 from . import installing
-from .measuring import DEADLINE_SECONDS, timed
 from .system import System
 
 # One process is held to one core by the GIL, so two share the executions, each with a handler.
@@ -45,7 +42,12 @@ class Postgres(Process):
 
 
 class Dbos(System):
-    name = "DBOS"
+    name, is_slow = "DBOS", True
+
+    @staticmethod
+    def install():
+        installing.postgres()
+        installing.python_with("dbos")
 
     def open(self):
         postgres = self.keep("Postgres", Postgres(self.folder))
@@ -57,9 +59,8 @@ class Dbos(System):
         handler_port = free_port()
         self.spawn("handler", [*script, "handle", url, handler_port]).await_log("Listening")
         port = free_port()
-        self.spawn("app", [*script, "orchestrate", url, port, handler_port]).await_log("Listening")
-        connection = socket.create_connection(("127.0.0.1", port), DEADLINE_SECONDS)
-        return self.exits.enter_context(self.exits.enter_context(connection).makefile("rw"))
+        app = self.spawn("worker", [*script, "orchestrate", url, port, handler_port])
+        return self.connect(app, port)
 
     def versions(self):
         dbos = installing.version_in(installing.python_with("dbos"), "dbos")
@@ -67,12 +68,4 @@ class Dbos(System):
         return {"DBOS": f"{dbos} on Postgres {postgres}, synchronous_commit on"}
 
     def run(self, workload):
-        results, count = [None] * workload.executions, len(self._apps)
-        with timed(workload.steps, self.processes) as sample:
-            for number, app in enumerate(self._apps):
-                starts = list(range(number, workload.executions, count))
-                print(json.dumps([workload.shape, workload.size, starts]), file=app, flush=True)
-            for number, app in enumerate(self._apps):
-                results[number::count] = json.loads(app.readline())
-        workload.check(self.name, results)
-        return sample
+        return self.run_on(self._apps, workload)

@@ -15,17 +15,20 @@ def _shares(amounts, scale):
 
 
 @attrs.frozen(kw_only=True)
-class ExecutionView:
+class Report:
     _timings: list = attrs.Factory(list)
+    _profiles: list = attrs.Factory(list)
+    _cpu: list = attrs.Factory(list)
     _calls: list = attrs.Factory(list)
     _targets: list = attrs.Factory(list)
     versions: dict = attrs.Factory(dict)
 
     def timing(self, workload, system, series):
         seconds = [sample.seconds for sample in series.samples]
-        spread = f"{min(seconds):.2f} to {max(seconds):.2f}" if seconds[1:] else "one run"
-        figures = [f"{series.seconds:.2f}", spread, f"{series.rate:,.0f}"]
-        self._timings.append([workload, system, *figures, _shares(series.per_step("cpu"), 1000)])
+        spread, cpu = f"{min(seconds):.3f} to {max(seconds):.3f}", series.per_step("cpu")
+        figures = [f"{series.seconds:.3f}", spread, str(len(seconds)), f"{series.rate:,.0f}"]
+        self._timings.append([workload, system, *figures, _shares(cpu, series.samples[0].steps)])
+        self._cpu.append([workload, system, _shares(cpu, 1000)])
         if calls := series.per_step("calls"):
             self._calls.append([workload, system, _shares(calls, 1)])
 
@@ -36,6 +39,12 @@ class ExecutionView:
             self.figure(what, text)
         else:
             self._target(what, f"at least {at_least:g}x", text, ratio >= at_least)
+
+    def at_least(self, what, figure, target, unit):
+        self._target(what, f"at least {target:,}{unit}", f"{figure:,.0f}{unit}", figure >= target)
+
+    def profile(self, heading, rows):
+        self._profiles.append((heading, rows))
 
     def at_most(self, what, figure, target, unit, detail=""):
         text = f"{figure:.3g}{unit}" + (f" ({detail})" if detail else "")
@@ -48,10 +57,12 @@ class ExecutionView:
         self._targets.append([what, target, text, "met" if met else "MISSED"])
 
     def __str__(self):
-        timings = ["Workload", "System", "Median s", "Range", "Steps/s", "CPU per step, ms"]
+        timings = ["Workload", "System", "Median s", "Range", "Runs", "Steps/s", "CPU s a run"]
         tables = [
+            *self._profiles,
             (timings, self._timings),
-            (["Workload", "System", "SQS calls per step"], self._calls),
+            (["Workload", "System", "CPU ms a step"], self._cpu),
+            (["Workload", "System", "SQS calls a step"], self._calls),
             (["Measure", "Target", "Figure", "Result"], self._targets),
             (["Measured with", ""], list(self.versions.items())),
         ]

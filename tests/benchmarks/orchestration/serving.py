@@ -1,12 +1,11 @@
 """How many signed replies `callstep serve` commits in a second, with a worker running beside it."""
 
+import asyncio
 import json
 import os
+import re
 import secrets
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import partial
-from http.client import HTTPConnection
 
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
@@ -16,9 +15,11 @@ from tests.support.processes import CALLSTEP, eventually, free_port, is_listenin
 
 from .measuring import DEADLINE_SECONDS, interleaved, timed
 from .on_callstep import Callstep
+from .profiles import profiled
 from .workloads import Workload, WrongResult
 
 CONNECTIONS = 8
+_LENGTH = re.compile(rb"(?i)content-length: (\d+)")
 _HEADERS = {
     "Content-Type": "application/x-amz-json-1.1",
     "X-Amz-Target": "SageMaker.SendPipelineExecutionStepSuccess",
@@ -27,18 +28,15 @@ _HEADERS = {
 
 def http_replies(report, plan):
     """Each round answers one step of every execution. The first is the warm-up."""
-    workload = Workload("http", "chain", plan.repeats + 1, plan.http_replies)
+    rounds = 1 + plan.slow_repeats + bool(plan.profiles)
+    workload = Workload("http", "chain", rounds, plan.http_replies)
     key, port = Credentials("bench", secrets.token_hex(20)), free_port()
 
     def answer_all():
         # Signed beforehand, since a boto3 client would take the cores that the server needs.
         replies = [_signed(each, key, port) for each in _receive(callstep, workload.executions)]
-        shares = [replies[first::CONNECTIONS] for first in range(CONNECTIONS)]
-        with (
-            ThreadPoolExecutor(CONNECTIONS) as pool,
-            timed(len(replies), callstep.processes) as sample,
-        ):
-            list(pool.map(partial(_post, port), shares))
+        with timed(len(replies), callstep.processes) as sample:
+            asyncio.run(_post_all(port, iter(replies)))
         return sample
 
     with Callstep(handlers=False) as callstep:
@@ -49,11 +47,15 @@ def http_replies(report, plan):
         callstep.spawn("server", command, callstep.env)
         eventually(lambda: is_listening(port), what="the server to listen")
         executions = callstep.start(workload)
-        series = interleaved({"http": answer_all}, plan.repeats)["http"]
+        series = interleaved({"http": answer_all}, plan.slow_repeats)["http"]
+        if plan.profiles:
+            with profiled(report, plan, "http", callstep):
+                answer_all()
         callstep.finish(executions)
         callstep.check(workload, executions)
     report.timing("HTTP replies", callstep.name, series)
-    report.figure("Replies through `callstep serve`", f"{series.rate:,.0f} a second")
+    what = f"Signed replies through `callstep serve`, on {CONNECTIONS} connections"
+    report.at_least(what, series.rate, 1000, " a second")
 
 
 def _receive(callstep, count):
@@ -79,14 +81,23 @@ def _signed(request, key, port):
     body = json.dumps({"CallbackToken": request["token"], "OutputParameters": [output]}).encode()
     reply = AWSRequest("POST", f"http://127.0.0.1:{port}/", _HEADERS, body)
     SigV4Auth(key, "sagemaker", os.environ["AWS_DEFAULT_REGION"]).add_auth(reply)
-    return body, dict(reply.headers)
+    headers = {"Host": f"127.0.0.1:{port}", "Content-Length": len(body), **reply.headers}
+    lines = ["POST / HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), "", ""]
+    return "\r\n".join(lines).encode() + body
 
 
-def _post(port, replies):
-    with closing(HTTPConnection("127.0.0.1", port, DEADLINE_SECONDS)) as connection:
-        for body, headers in replies:
-            connection.request("POST", "/", body, headers)
-            answer = connection.getresponse()
-            text = answer.read()
-            if answer.status != 200:
-                raise WrongResult(f"A reply was answered with {answer.status}: {text}")
+async def _post_all(port, replies):
+    """Each connection sends a reply, and waits for the answer before it sends another."""
+
+    async def post():
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        with closing(writer):
+            for reply in replies:
+                writer.write(reply)
+                head = await reader.readuntil(b"\r\n\r\n")
+                body = await reader.readexactly(int(_LENGTH.search(head)[1]))
+                if not head.startswith(b"HTTP/1.1 200 "):
+                    raise WrongResult(f"A reply was answered with {head + body}")
+
+    async with asyncio.timeout(DEADLINE_SECONDS):
+        await asyncio.gather(*(post() for _ in range(CONNECTIONS)))

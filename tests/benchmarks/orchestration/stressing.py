@@ -10,30 +10,38 @@ from .workloads import Workload, WrongResult
 
 LATENCY_MILLISECONDS = 10
 SLOW_MILLISECONDS = 2000
-UNHINDERED = 0.8  # The rest allows for noise, and for the CPU that the other queue's work takes.
+UNHINDERED = 0.8  # The rest allows for noise, and for the CPU that the trouble itself takes.
 
 
 def second_worker(report, plan):
     with Callstep() as one, Callstep(workers=2) as two:
         for workload in (plan.many, plan.fan):
             contestants = {1: partial(one.run, workload), 2: partial(two.run, workload)}
-            series = interleaved(contestants, plan.repeats)
+            series = interleaved(contestants, plan.slow_repeats)
             report.timing(workload.name, "Callstep, two workers", series[2])
             what = f"{workload.name}: rate with a second worker"
             report.rates(what, series[2], series[1], at_least=0.85)
 
 
-def latency(report, plan):
-    def far_away():
-        with callstep.fauxqs.troubled(LATENCY_MILLISECONDS):
+def _with_trouble(report, plan, name, at_least, **trouble):
+    def troubled():
+        with callstep.fauxqs.troubled(**trouble):
             return callstep.run(plan.many)
 
     with Callstep() as callstep:
-        contestants = {"near": partial(callstep.run, plan.many), "far": far_away}
-        series = interleaved(contestants, plan.repeats)
-    report.timing("many", f"Callstep, SQS +{LATENCY_MILLISECONDS} ms", series["far"])
-    what = f"many: rate with {LATENCY_MILLISECONDS} ms added to each SQS call"
-    report.rates(what, series["far"], series["near"], at_least=0.5)
+        contestants = {"usual": partial(callstep.run, plan.many), "troubled": troubled}
+        series = interleaved(contestants, plan.slow_repeats)
+    report.timing("many", f"Callstep, {name}", series["troubled"])
+    report.rates(f"many: rate with {name}", series["troubled"], series["usual"], at_least)
+
+
+def partial_batches(report, plan):
+    _with_trouble(report, plan, "partial batches", UNHINDERED, partial=True)
+
+
+def latency(report, plan):
+    name = f"{LATENCY_MILLISECONDS} ms on each SQS call"
+    _with_trouble(report, plan, name, 0.5, milliseconds=LATENCY_MILLISECONDS)
 
 
 def slow_queue(report, plan):
@@ -58,7 +66,7 @@ def slow_queue(report, plan):
             "slow": partial(beside, milliseconds=SLOW_MILLISECONDS),
             "throttled": partial(beside, throttled=True),
         }
-        series = interleaved(contestants, plan.repeats)
+        series = interleaved(contestants, plan.slow_repeats)
     for kind in ("slow", "throttled"):
         what = f"many: rate beside a {kind} queue"
         report.rates(what, series[kind], series["alone"], at_least=UNHINDERED)
@@ -83,7 +91,7 @@ def growth(report, plan, shape, rounds):
 
 
 def long_foreach(report, plan):
-    growth(report, plan, "foreach", min(plan.repeats, 3))
+    growth(report, plan, "foreach", min(plan.slow_repeats, 2))
 
 
 def long_chain(report, plan):

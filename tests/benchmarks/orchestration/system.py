@@ -1,14 +1,27 @@
 """What the contestants share: a folder, and processes that end with the `with` block."""
 
+import json
+import socket
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
 from tests.support.processes import Process
 
+from .measuring import DEADLINE_SECONDS, timed
+
 
 class System:
     """A subclass has a `name`, starts its processes in `open` and gives a Sample from `run`."""
+
+    is_slow = False  # If so, it is run fewer times.
+
+    @staticmethod
+    def install():
+        """Fetch what it needs, while there is still a network."""
+
+    def versions(self):
+        return {}
 
     def __enter__(self):
         with ExitStack() as self.exits:
@@ -31,3 +44,21 @@ class System:
     def spawn(self, role, command, env=None):
         log = self.folder / f"{role}-{len(self.processes)}.log"
         return self.keep(role, Process(command, log, env))
+
+    def connect(self, app, port):
+        """Connect to a program that answers a line of [shape, size, starts] with the results."""
+        app.await_log("Listening")
+        connection = socket.create_connection(("127.0.0.1", port), DEADLINE_SECONDS)
+        return self.exits.enter_context(self.exits.enter_context(connection).makefile("rw"))
+
+    def run_on(self, apps, workload):
+        """Share the executions among such programs."""
+        results, count = [None] * workload.executions, len(apps)
+        with timed(workload.steps, self.processes) as sample:
+            for number, app in enumerate(apps):
+                starts = list(range(number, workload.executions, count))
+                print(json.dumps([workload.shape, workload.size, starts]), file=app, flush=True)
+            for number, app in enumerate(apps):
+                results[number::count] = json.loads(app.readline())
+        workload.check(self.name, results)
+        return sample

@@ -1,25 +1,20 @@
 """What executions cost while they only wait."""
 
-import os
 import time
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
-from multiprocessing import get_context
 
 import redis
 from click.testing import CliRunner
 
-from callstep import Client
 from callstep.cli import main
 from tests.support.processes import eventually
 
-from .measuring import DEADLINE_SECONDS, cpu_seconds, interleaved, timed
+from .copies import add_copies, name_of
+from .measuring import DEADLINE_SECONDS, interleaved, timed
 from .on_callstep import Callstep
 from .workloads import Workload, WrongResult
 
 FEW = 100
 _THREE_STEPS = Workload("waiting", "chain", 3)
-_CHUNK = 500
 
 
 def waiting(report, plan):
@@ -27,52 +22,58 @@ def waiting(report, plan):
         _fill(few, FEW)
         size = _fill(crowded, plan.waiting)
         what = f"{plan.waiting:,} waiting"
-        idle = _idle_share(crowded.workers[0], plan.idle_seconds)
-        report.at_most(f"{what}: an idle worker's CPU", 100 * idle, 2, "% of a core")
+        idle = _idle(crowded, plan.idle_seconds)
+        report.at_most(f"{what}: an idle worker's CPU", 100 * idle["worker"], 2, "% of a core")
+        report.figure(f"{what}: Redis's CPU meanwhile", f"{100 * idle['Redis']:.2f}% of a core")
+        report.figure(f"{what}: an idle worker's SQS calls", f"{idle['calls']:.2f} a second")
         report.at_most(f"{what}: Redis memory for each", size / 1000, 4, " KB")
         for command in ("list", "show"):
             contestants = {system: _command(system, command) for system in (few, crowded)}
-            series = interleaved(contestants, 10 * plan.repeats)
+            series = interleaved(contestants, 6 * plan.repeats)
             slower, faster = series[crowded].seconds, series[few].seconds
             detail = f"{1000 * slower:.1f} ms against {1000 * faster:.1f} ms, without start-up"
             report.at_most(f"{what}: `{command}` against {FEW}", slower / faster, 2, "x", detail)
 
 
 def _fill(callstep, count):
-    """Start executions, see their requests sent, and give the bytes that Redis took for each."""
-    url, pipeline = callstep.redis.url, callstep.pipeline(_THREE_STEPS)
-    with redis.Redis.from_url(url) as server:
+    """Start one execution and copy it, and give the bytes that Redis took for each."""
+    [execution], store = callstep.start(_THREE_STEPS), callstep.store
+    eventually(lambda: not any(store.outbox.depths().values()), what="its request to be sent")
+    [((id, step), _)] = store.executions.waiting(1)
+    token = store.executions.read(id, [step])[1][step].open_attempt.token
+    with redis.Redis.from_url(callstep.redis.url) as server:
         before = server.info("memory")["used_memory"]
-        server.config_set("appendfsync", "everysec")
-        chunks = [range(count)[first : first + _CHUNK] for first in range(0, count, _CHUNK)]
-        with ProcessPoolExecutor(min(4, os.cpu_count()), get_context("spawn")) as pool:
-            list(pool.map(partial(_start, f"{url}?durable=false", pipeline), chunks))
-        # Nothing receives the requests, and fauxqs is slowed by depth only when it is read.
-        eventually(lambda: not any(callstep.store.outbox.depths().values()), DEADLINE_SECONDS)
-        server.config_set("appendfsync", "always")
-        eventually(lambda: not server.info("persistence")["aof_rewrite_in_progress"])
+        server.config_set("appendonly", "no")
+        add_copies(server, callstep.redis.port, id, token, count - 1)
+        server.config_set("appendonly", "yes")
+        eventually(lambda: _is_logging(server.info("persistence")), DEADLINE_SECONDS)
         used = server.info("memory")["used_memory"] - before
-    steps, sent = callstep.store.executions.count_waiting(), callstep.fauxqs.depths()["requests"]
-    if steps != count or sent < count:
-        raise WrongResult(f"{count} executions left {steps} steps waiting and {sent} requests.")
+    # A copy must be as good as the original: it takes its reply, and goes on to its next step.
+    copy = callstep.client.execution(name_of(count - 1, execution.id))
+    callstep.client.succeed(name_of(count - 1, token), {"value": 1})
+    eventually(lambda: callstep.fauxqs.depths()["requests"] == 2, what="a copy's second request")
+    counts = store.executions.count(), store.executions.count_waiting()
+    if counts != (count, count) or copy.outputs(step) != {"value": 1}:
+        raise WrongResult(f"There are {counts} executions and waiting steps, and not {count}.")
     return used / count
 
 
-def _start(url, pipeline, numbers):
-    client = Client(url)
-    for number in numbers:
-        client.start(pipeline, {"Start": number})
+def _is_logging(info):
+    return not (info["aof_rewrite_in_progress"] or info["aof_rewrite_scheduled"])
 
 
-def _idle_share(process, seconds):
-    before = cpu_seconds(process.popen.pid)
-    time.sleep(seconds)
-    return (cpu_seconds(process.popen.pid) - before) / seconds
+def _idle(callstep, seconds):
+    """For one second of doing nothing: each role's CPU, and the SQS calls."""
+    calls = callstep.fauxqs.calls()
+    with timed(1, callstep.processes) as sample:
+        time.sleep(seconds)
+    totals = {**sample.cpu, "calls": (callstep.fauxqs.calls() - calls).total()}
+    return {name: total / seconds for name, total in totals.items()}
 
 
 def _command(callstep, name):
     """The command runs in this process, since Python's start would hide any difference."""
-    newest = callstep.core.executions(limit=1)[0].id
+    newest = callstep.client.executions(limit=1)[0].id
     words = [name, newest] if name == "show" else [name]
 
     def run():

@@ -1,5 +1,7 @@
 """What every system is asked to do. Each step adds one to an integer."""
 
+from pathlib import Path
+
 import attrs
 
 
@@ -34,6 +36,7 @@ class Workload:
 @attrs.frozen(kw_only=True)
 class Plan:
     repeats: int
+    slow_repeats: int  # for the slowest peers, and for what measures Callstep alone
     many: Workload
     fan: Workload
     chain: Workload
@@ -41,20 +44,23 @@ class Plan:
     waiting: int
     idle_seconds: int
     http_replies: int
+    profiles: Path | None = None  # the folder for them, if they are wanted
 
 
 FULL = Plan(
     repeats=5,
+    slow_repeats=3,
     many=Workload("many", "chain", 10, executions=200),
     fan=Workload("fan", "fan", 1000),
     chain=Workload("chain", "chain", 100),
     short=1000,
-    waiting=100_000,
-    idle_seconds=15,
-    http_replies=1000,
+    waiting=1_000_000,
+    idle_seconds=10,
+    http_replies=2000,
 )
 QUICK = Plan(
     repeats=1,
+    slow_repeats=1,
     many=Workload("many", "chain", 10, executions=20),
     fan=Workload("fan", "fan", 100),
     chain=Workload("chain", "chain", 20),
