@@ -122,3 +122,56 @@ def test_a_mistake_is_one_clear_message(tmp_path, arguments, code, message):
     ended = subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, timeout=120)
     assert (ended.returncode, message in ended.stderr) == (code, True), ended.stderr
     assert "Traceback" not in ended.stderr
+
+
+VERSIONED = """
+import importlib, os
+from pathlib import Path
+import gone, helper, library
+from callstep.handlers import handler
+
+SETTING = Path("setting").read_text()
+
+@handler(queue=os.environ["QUEUE"])
+def versions(plugin: str = "plugins.late", fail: bool = False):
+    Path(f"began-{os.getppid()}").touch()
+    assert not fail, "old"
+    return {"seen": ["old", helper.IS, gone.IS, importlib.import_module(plugin).IS, SETTING]}
+"""
+
+
+def test_every_child_runs_the_code_that_was_there_at_the_start(
+    player, start, tmp_path, monkeypatch
+):
+    modules = ["helper.py", "gone.py", "plugins/__init__.py", "plugins/late.py"]
+    files = dict.fromkeys([*modules, "site-packages/library.py"], "IS = 'old'")
+    for name, text in {**files, "jobs.py": VERSIONED, "setting": "first"}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"), prepend=":")
+    first = player.ask("versions", cache={"fileInputs": []})
+    start("jobs.py", "--max-jobs-per-child", "1")
+    before = player.outcome(first)
+
+    for file in (tmp_path / name for name in ["jobs.py", *modules]):
+        file.write_text("\n\n" + file.read_text().replace("old", "new"))
+    (tmp_path / "gone.py").unlink()
+    after = player.outcome(player.ask("versions", cache={"fileInputs": []}))
+    assert after.outputs == before.outputs == {"seen": ["old"] * 4 + ["first"]}
+    assert after.ran_with["code"] == before.ran_with["code"]
+    failed = player.outcome(player.ask("versions", {"fail": True}))
+    assert 'assert not fail, "old"' in failed.traceback
+    assert "other values" not in (tmp_path / "log").read_text()
+
+    (tmp_path / "setting").write_text("second")
+    (tmp_path / "added.py").write_text("IS = 'new'")
+    other = player.outcome(player.ask("versions", {"plugin": "added"}, cache={"fileInputs": []}))
+    assert other.ran_with["code"] != before.ran_with["code"]
+    assert "added.py was written after" in (log := (tmp_path / "log").read_text())
+    assert "Handler 'versions' uses other values" in log
+
+    (tmp_path / "site-packages/library.py").write_text("IS = 'upgraded'")
+    asked = player.ask("versions")
+    [reason, *_] = eventually(lambda: [it.returned for it in player.replies(asked) if it.returned])
+    assert "library.py has changed since `callstep handle` started" in reason
+    assert player.outcomes(asked) == []

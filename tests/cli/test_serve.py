@@ -26,6 +26,8 @@ from tests.support.processes import CALLSTEP, Process, eventually
 
 SECRET = "0123456789abcdef0123"
 HANDLERS = f'''
+import logging
+
 import boto3
 
 from callstep.handlers import handler
@@ -37,6 +39,7 @@ s3.list_buckets()
 @handler(queue="{QUEUE}")
 def count() -> dict:
     s3.create_bucket(Bucket="made-by-the-handler")
+    logging.getLogger(__name__).info("counted the rows")
     return {{"rows": 1204}}
 '''
 
@@ -158,6 +161,7 @@ def test_dev_runs_handlers_on_the_mock_and_prints_what_a_shell_needs(tmp_path):
         eventually(lambda: status(api, arn) != "Executing")
         assert steps(api, arn)["count"]["StepStatus"] == "Succeeded", dev.log()
         boto3.client("s3", endpoint_url=url).head_bucket(Bucket="made-by-the-handler")
+        assert "counted the rows" in ended(tmp_path, "logs", "latest", "count")[1]
         with urlopen(url) as page:
             assert b"sales" in page.read()
         code, said = ended(tmp_path, "dev", "--port", 0)

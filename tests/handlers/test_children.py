@@ -6,6 +6,7 @@ import pytest
 
 from callstep.handlers.child_messages import ChildSetup
 from callstep.handlers.children import ChildPool
+from callstep.handlers.code_snapshot import CodeSnapshot
 from callstep.handlers.job import Job, StopReason
 from callstep.handlers.job_log import JobLog
 from tests.handlers.playing import eventually, request
@@ -43,7 +44,11 @@ def pool_with(tmp_path):
     pools = []
 
     def pool_with(**limits):
-        pools.append(ChildPool(ChildSetup(modules=["jobs.py"], directory=tmp_path, **limits)))
+        pools.append(
+            ChildPool(
+                ChildSetup(modules=["jobs.py"], code=CodeSnapshot(), directory=tmp_path, **limits)
+            )
+        )
         return pools[-1]
 
     yield pool_with

@@ -4,9 +4,11 @@ import threading
 import attrs
 import pytest
 
+from callstep.artifacts.message_files import MessageFiles
 from callstep.errors import DefinitionError
 from callstep.handlers import Handler
 from callstep.handlers.router import Router
+from callstep.messages import ON_STOP_DELIVERY
 from tests.handlers.playing import eventually
 
 
@@ -18,6 +20,15 @@ def test_a_request_that_nothing_fits_waits_for_another_process(player, serve):
     assert "has no input 'extra'" in beats[1].returned
     old.router = Router(Handler(lambda extra=0: None, name=name) for name in ("add", "new"))
     assert [player.outcome(it).status for it in asked] == ["Succeeded"] * 2
+
+
+def test_a_request_whose_arguments_are_stored_waits_too(player, serve, tmp_path):
+    old = serve(Handler(lambda: None, name="add", queue=player.url))
+    digest = MessageFiles(str(tmp_path), "store").put("abcdefghijkl", '{"extra": 1}')
+    asked = player.ask("add", message_folder="store", stored_arguments=digest)
+    assert "has no input 'extra'" in eventually(lambda: player.replies(asked))[0].returned
+    old.router = Router([Handler(lambda extra: {"got": extra}, name="add")])
+    assert player.outcome(asked).outputs == {"got": 1}
 
 
 def test_it_fails_once_that_wait_is_over(player, serve):
@@ -67,12 +78,14 @@ def test_on_stop_gets_the_inputs_and_the_reference(player, serve):
 
     def cancel(size, mode, reference):
         cancelled.append((size, mode, reference))
+        print("cancelled")
 
     serve(Handler(launch, queue=player.url, on_stop=cancel))
     asked = player.ask("launch", {"size": "3"})
     [beat] = eventually(lambda: [it for it in player.heartbeats(asked) if it.deferred])
     player.stop(attrs.evolve(asked, reference=beat.reference, deadline="2020-01-01T00:00:00Z"))
     assert (player.outcome(asked).status, cancelled) == ("Stopped", [(3, "fast", "job-7")])
+    assert player.outcome(asked).delivery.startswith(ON_STOP_DELIVERY)
     player.wait_until_empty()
 
 

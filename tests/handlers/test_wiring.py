@@ -1,9 +1,10 @@
 import subprocess
 import sys
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
+import numpy as np
 import pydantic
 import pytest
 from pydantic import BaseModel, Field, RootModel, field_validator
@@ -167,3 +168,52 @@ def test_a_model_gives_its_extra_fields_and_keeps_its_excluded_ones_to_itself(ru
 
     reply = run(lambda: {"best": Tuned(source="https://a.invalid/b", password="p", depth=6)})
     assert reply.outputs == {"best": {"source": "https://a.invalid/b", "depth": 6}}
+
+
+def test_pydantic_writes_a_models_values_and_its_serializers_count():
+    class Timed(BaseModel):
+        took: timedelta
+        share: float
+        code: Annotated[int, pydantic.PlainSerializer(hex, return_type=str)]
+        raw: bytes = b"ok"
+
+        @pydantic.field_serializer("share")
+        def as_percent(self, share) -> str:
+            return f"{share:.0%}"
+
+    @handler(queue=QUEUE)
+    def fit() -> Timed:
+        return Timed(took=timedelta(seconds=90), share=0.5, code=255)
+
+    result = run_pipeline(Pipeline("p", steps=[fit.step()]), handlers=[fit])
+    assert result["fit"].outputs == {"took": "PT1M30S", "share": "50%", "code": "0xff", "raw": "ok"}
+
+
+class Tag(BaseModel, frozen=True):
+    name: str
+
+
+class Holder(BaseModel):
+    it: Any
+
+
+def test_a_models_sets_are_sorted_and_its_arrays_converted(run):
+    letters = list("abcdefgh")
+    tags = Holder(it={Tag(name=letter) for letter in letters})
+    reply = run(lambda: {"a": Holder(it=[set(letters), np.arange(2)]), "b": tags})
+    assert reply.outputs["a"] == {"it": [letters, [0, 1]]}
+    assert [tag["name"] for tag in reply.outputs["b"]["it"]] == letters
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda context: float("nan"), "is nan"),
+        (lambda context: context.directory / "model", "about to be removed"),
+        (lambda context: object(), "is of type object"),
+        (lambda context: b"\xff", "cannot be written as JSON"),
+    ],
+)
+def test_a_model_hides_no_output_that_is_wrong(run, make, message):
+    reply = run(lambda context: Holder(it=[make(context)]))
+    assert (reply.error, message in reply.reason) == ("Callstep.BAD_OUTPUT", True)

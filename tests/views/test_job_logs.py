@@ -62,3 +62,12 @@ def test_deliveries_are_told_apart_and_the_traceback_comes_last(scene):
     assert reader(scene).read() == "first\n[Another delivery began.]\nsecond\nTraceback\n"
     with pytest.raises(NotFound, match="no attempt 2"):
         reader(scene, 2)
+
+
+def test_a_call_of_on_stop_is_named_and_is_no_second_delivery(scene):
+    scene.reply("a", "Heartbeat", control_queue_url="https://sqs.invalid/1/c", asks_stops=True)
+    send(scene, (0, "launched\n"))
+    send(scene, (0, "cancelled\n"), delivery="on_stop-2")
+    assert reader(scene).read() == "launched\n[Its on_stop function was called.]\ncancelled\n"
+    history = scene.operations.read(scene.id, ["a"])[1]["a"].history
+    assert [name for _, name, _ in history][-3:] == ["requested", "taken", "on-stop"]

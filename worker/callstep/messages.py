@@ -45,6 +45,7 @@ _ATTRIBUTE_KEYS: dict[str, tuple[str, type | tuple[type, ...]]] = {
     "stored_arguments": ("storedArguments", str),
 }
 LONGEST_REFERENCE = 1024
+ON_STOP_DELIVERY = "on_stop-"  # begins the `delivery` of a job that cancels deferred work
 
 
 def message_size(body: str, attribute: str | None) -> int:

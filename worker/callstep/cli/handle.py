@@ -15,7 +15,8 @@ from callstep.core.current import current
 from callstep.definition.durations import parse_duration
 from callstep.errors import CallstepError, Conflict, InvalidInput
 from callstep.handlers.child_messages import ChildSetup
-from callstep.handlers.discovery import load_handlers_with_logging
+from callstep.handlers.code_snapshot import CodeSnapshot
+from callstep.handlers.discovery import load_handlers_with_logging, without_links
 from callstep.handlers.handler import AnyHandler
 from callstep.handlers.router import queue_name
 from callstep.handlers.service import DEFAULT_CONCURRENCY, HandlerService
@@ -157,13 +158,15 @@ def handle(
     if pool == "threads" and (max_jobs_per_child or max_memory_per_child):
         raise click.UsageError("--pool threads has no children, so it takes no limit for them.")
     children = ChildSetup(
-        modules=modules,
+        modules=[without_links(text) for text in modules],
+        code=CodeSnapshot(frozenset(text.partition(".")[0] for text in modules)),
         artifact_root=settings.artifact_root,
         log_format=settings.log_format,
         log_level=settings.log_level,
         max_jobs=max_jobs_per_child,
         max_memory=max_memory_per_child,
     )
+    click.get_current_context().with_resource(children.code.in_use())
     service = HandlerService(
         _chosen(load_handlers_with_logging(modules), queues),
         concurrency=concurrency,
@@ -173,6 +176,7 @@ def handle(
         children=children if pool == "processes" else None,
         job_logs=job_logs,
     )
+    children.code.finish()
     if not service.router.queues:
         raise InvalidInput("None of these handlers has a queue. Write @handler(queue=URL).")
     _tell_the_cache(service.router.code)

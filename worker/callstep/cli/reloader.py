@@ -10,6 +10,7 @@ from pathlib import Path
 
 from callstep import logs
 from callstep.errors import CallstepError
+from callstep.handlers.code_snapshot import stamp_of
 from callstep.handlers.failures import is_users_file
 
 
@@ -31,7 +32,7 @@ class Reloader:
         paths = {*self._stamps, *self._modules().values()}
         if self._is_broken:  # The fault may be in a file that has never been imported.
             paths.update(*(folder.glob("*.py") for folder in {it.parent for it in paths}))
-        before, self._stamps = self._stamps, {path: _stamp(path) for path in paths}
+        before, self._stamps = self._stamps, {path: stamp_of(path) for path in paths}
         # While the code is broken, a file that appears may be the one that was missing.
         return [
             path
@@ -69,11 +70,3 @@ class Reloader:
             for name, file in files.items()
             if isinstance(file, str) and file.endswith(".py") and is_users_file(file)
         }
-
-
-def _stamp(path: Path) -> tuple[int, int] | None:
-    try:
-        found = path.stat()
-    except OSError:
-        return None
-    return found.st_mtime_ns, found.st_size

@@ -4,9 +4,10 @@ import logging
 import os
 import shlex
 import signal
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,7 +16,6 @@ from callstep import logs
 from callstep.api.access import Access, Keys, require_private
 from callstep.api.guard import LOOPBACK, is_loopback, listen, url_of
 from callstep.cli.arguments import settings_options
-from callstep.cli.files import load_handlers
 from callstep.cli.jobs import jobs_option
 from callstep.cli.signals import handled
 from callstep.cli.terminal import json_option, print_json
@@ -23,6 +23,7 @@ from callstep.core.current import open_configured
 from callstep.settings import Settings
 
 if TYPE_CHECKING:
+    from callstep.handlers.handler import AnyHandler
     from callstep.jobs.launcher import Launcher
 
 _MOST_CONNECTIONS, _SPARE_CONNECTIONS = 1000, 50
@@ -189,6 +190,7 @@ def dev(port: int, modules: tuple[str, ...], as_json: bool, launcher: "Launcher 
     With --jobs it takes only calls that are signed with the random credentials that it prints.
     """
     from callstep.cli.reloader import Reloader
+    from callstep.handlers.discovery import load_handlers_with_logging
     from callstep.local.environment import mock_variables
     from callstep.local.port_key import key_variables
     from callstep.local.stack import running_stack
@@ -202,12 +204,16 @@ def dev(port: int, modules: tuple[str, ...], as_json: bool, launcher: "Launcher 
     ):
         reloader = Reloader()
 
+        def load() -> "list[AnyHandler]":
+            with redirect_stdout(sys.stderr):  # Standard output is for a shell to read.
+                return load_handlers_with_logging(modules)
+
         def reload() -> None:
-            stack.replace_handlers(load_handlers(modules))
+            stack.replace_handlers(load())
 
         stack.run_jobs(launcher)
         # Only now, so that what a module does with boto3 as it is imported reaches the mock.
-        stack.run_handlers(load_handlers(modules))
+        stack.run_handlers(load())
         reloader.check(reload)
         variables = mock_variables(stack.endpoint, stack.region) | key_variables(stack.key)
         variables["CALLSTEP_ARTIFACT_ROOT"] = stack.artifact_root

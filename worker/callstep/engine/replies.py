@@ -13,7 +13,7 @@ from callstep.engine.records import Attempt, Outcome, StepRecord, StepStatus
 from callstep.engine.tasks import ReadOutputs
 from callstep.engine.transaction import Transaction
 from callstep.errors import InvalidInput
-from callstep.messages import READ_ARGUMENTS, Reply, ReplyStatus, too_large
+from callstep.messages import ON_STOP_DELIVERY, READ_ARGUMENTS, Reply, ReplyStatus, too_large
 from callstep.phrases import did_you_mean, listed, shortened, without_tickets
 from callstep.times import MINUTE
 
@@ -141,7 +141,8 @@ def _note_heartbeat(
     is_latest = heard_at >= (attempt.heard_at or 0)
     if reply.delivery:
         _note_delivery(tx, record, attempt, reply.delivery, reply)
-    elif attempt.heard_at is None and reply.returned is None:
+    # A process that asks for the count of stops has not begun the job, and says when it does.
+    elif attempt.heard_at is None and reply.returned is None and not reply.asks_stops:
         tx.note(record, "taken", "A handler has the request.")
     if reply.returned is not None:
         reason = _masked(reply.returned, attempt)
@@ -177,7 +178,10 @@ def _note_delivery(
     if delivery not in attempt.deliveries:
         again = " The one before it fell silent." if attempt.promises_heartbeats else ""
         host = _masked(reply.host or "an unnamed host", attempt)
-        tx.note(record, "taken", f"A handler has the request, on {host}.{again}")
+        if delivery.startswith(ON_STOP_DELIVERY):
+            tx.note(record, "on-stop", f"Its on_stop function was called, on {host}.")
+        else:
+            tx.note(record, "taken", f"A handler has the request, on {host}.{again}")
         attempt.returned = None
     attempt.deliveries[delivery] = reply.deferred or reply.returned is not None
     ended = [name for name, has_ended in attempt.deliveries.items() if has_ended]

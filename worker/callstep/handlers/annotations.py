@@ -21,7 +21,7 @@ from typing import (
 import attrs
 
 from callstep.artifacts.artifact import Artifact
-from callstep.definition.types import ValueType
+from callstep.definition.types import ValueType, allows_none
 from callstep.handlers.context import Context
 
 # These are often imported for the type checker only, and are too important to be taken for Any.
@@ -106,6 +106,32 @@ def record_fields(kind: Any) -> dict[str, Any] | None:
         if name in names
     }
     return {name: found.get(name, Any) for name in names}
+
+
+def output_fields(kind: Any) -> dict[str, Any] | None:
+    """Like `record_fields`, with the types that a pydantic model's serializers say they return."""
+    if (fields := record_fields(kind)) is None or not is_model(kind):
+        return fields
+    serializers = [
+        (name, each.func, each.return_type)
+        for name, field in kind.model_fields.items()
+        for each in field.metadata
+        if type(each).__name__ in ("PlainSerializer", "WrapSerializer")
+    ] + [
+        (name, each.func, each.info.return_type)
+        for each in kind.__pydantic_decorators__.field_serializers.values()
+        for name in fields.keys() & each.info.fields
+    ]
+    for name, function, returned in serializers:
+        if returned is sys.modules["pydantic_core"].PydanticUndefined:
+            written = getattr(function, "__annotations__", {}).get("return", fields[name])
+            returned = resolved(written, getattr(function, "__globals__", {}))
+        fields[name] = (
+            returned | None
+            if allows_none(fields[name]) and is_class(returned, object)
+            else returned
+        )
+    return fields
 
 
 def input_fields(kind: Any) -> dict[str, Any] | None:

@@ -18,7 +18,7 @@ from pathlib import Path
 from callstep import logs
 from callstep.artifacts import workspace
 from callstep.errors import CallstepError
-from callstep.handlers.child_messages import ChildSetup, JobEnded, JobProgress
+from callstep.handlers.child_messages import ChildSetup, JobEnded, JobProgress, Loaded
 from callstep.handlers.discovery import load_handlers_with_logging
 from callstep.handlers.failures import reportable
 from callstep.handlers.job import Job, StopReason
@@ -37,7 +37,6 @@ class _ChildLoop:
     def run(self, router: Router) -> None:
         """Run jobs in the main thread, where they can handle signals, until the parent closes."""
         threading.Thread(target=self._listen, name="callstep-parent", daemon=True).start()
-        self._jobs.send(None)
         while True:
             try:
                 queue_url, request, stop_reason = self._jobs.recv()
@@ -106,11 +105,16 @@ def main() -> None:
     faulthandler.enable()  # A segfault then writes where it happened to the job's log.
     logs.configure(setup.log_format, setup.log_level)
     logs.log.addFilter(_is_not_a_failure)  # The parent logs those.
-    try:
-        router = Router(load_handlers_with_logging(setup.modules))
-    except CallstepError as error:
-        sys.exit(str(error))
-    _ChildLoop(jobs, stops, setup).run(router)
+    with setup.code.in_use():
+        try:
+            modules = () if setup.code.changed_library() else setup.modules
+            router = Router(load_handlers_with_logging(modules))
+        except CallstepError as error:
+            sys.exit(str(error))
+        # Asked again, since an upgrade may have begun during the imports.
+        jobs.send(Loaded(changed := setup.code.changed_library(), router.code))
+        if not changed:
+            _ChildLoop(jobs, stops, setup).run(router)
 
 
 if __name__ == "__main__":

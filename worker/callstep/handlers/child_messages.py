@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import attrs
 
+from callstep.handlers.code_snapshot import CodeSnapshot
 from callstep.messages import Reply
 
 
@@ -16,6 +17,7 @@ class ChildSetup:
     """How children start. Make it before loading the modules, which may change what it copies."""
 
     modules: Sequence[str]  # dotted names or files
+    code: CodeSnapshot  # the parent loads the modules with this in use
     artifact_root: str | None = None
     log_format: str = "text"
     log_level: str = "info"
@@ -24,6 +26,13 @@ class ChildSetup:
     directory: Path = attrs.Factory(Path.cwd)
     environment: dict[str, str] = attrs.field(factory=os.environ.copy, repr=False)
     argv: Sequence[str] = attrs.Factory(lambda: list(sys.argv))
+
+
+class Loaded(NamedTuple):
+    """A child's first message."""
+
+    changed_library: str | None  # if set, it cannot run its parent's code, and exits
+    digests: dict[str, str]  # see `Router.code`
 
 
 class JobProgress(NamedTuple):

@@ -9,13 +9,16 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
 from callstep import logs
 from callstep.definition.types import StepExceptionTypeEnum
-from callstep.handlers.child_messages import ChildSetup, JobEnded, JobProgress
+from callstep.errors import Conflict
+from callstep.handlers.child_messages import ChildSetup, JobEnded, JobProgress, Loaded
 from callstep.handlers.child_process import ChildProcess
 from callstep.handlers.job import Job, StopReason, failure, log_failure, log_fields
+from callstep.handlers.request_consumer import warn_once
 from callstep.messages import Reply, ReplyStatus
 
 _TICK_SECONDS = 0.1
@@ -25,11 +28,15 @@ _STALL_SECONDS = 0.5  # When none has ended for this long, the jobs are not quic
 _EXIT_SECONDS = 2.0  # for a child's `atexit` functions
 
 
+class CodeChanged(Conflict):
+    """No new child can load the code that its parent did. The job has not begun."""
+
+
 class ChildPool:
     """Starts children as they are needed. The caller bounds how many jobs run at once."""
 
-    def __init__(self, setup: ChildSetup) -> None:
-        self._setup = setup
+    def __init__(self, setup: ChildSetup, digests: Mapping[str, str] | None = None) -> None:
+        self._setup, self._digests = setup, digests or {}  # of the handlers in this process
         self._idle: list[ChildProcess] = []  # the last was used last
         self._busy: set[ChildProcess] = set()
         self._most_starting = max(4, os.cpu_count() or 1)
@@ -43,7 +50,7 @@ class ChildPool:
             self._idle.append(ChildProcess(self._setup))
 
     def run(self, job: Job, queue_url: str, kill_after: float) -> Reply | None:
-        """Do what `Job.run` does, in a child."""
+        """Do what `Job.run` does, in a child. Raises `CodeChanged`."""
         try:
             child = self._take()
         except OSError as error:
@@ -141,6 +148,7 @@ class ChildPool:
                 elif isinstance(message, JobProgress):
                     _note(job, message)
                 else:
+                    self._check_code(message)
                     child.is_ready = True
             child.kill()
             child.drain(job.log)
@@ -149,6 +157,20 @@ class ChildPool:
             if job.log:
                 job.log.write(f"\n[{text}]\n")
         return None
+
+    def _check_code(self, loaded: Loaded) -> None:
+        if loaded.changed_library:
+            raise CodeChanged(
+                f"{loaded.changed_library} has changed since `callstep handle` started, so a new "
+                "child would run other code. Restart it."
+            )
+        for key, digest in self._digests.items():
+            if loaded.digests.get(key, digest) != digest:
+                warn_once(
+                    "handler.other_values",
+                    f"Handler '{key.split('/')[1]}' uses other values in a child than at the "
+                    "start. Its module may read the time, or a file that has changed, on import.",
+                )
 
     def _is_used_up(self, child: ChildProcess, ended: JobEnded) -> bool:
         most_jobs, most_memory = self._setup.max_jobs, self._setup.max_memory

@@ -10,13 +10,14 @@ from types import ModuleType
 
 from callstep import logs
 from callstep.errors import CallstepError, DefinitionError, Fault, InvalidInput, NotFound
+from callstep.handlers.code_snapshot import pinned
 from callstep.handlers.failures import described, place_of
 from callstep.handlers.handler import AnyHandler, Handler
 
 
 def load_module(text: str) -> ModuleType:
     """Import a dotted name or a file, once. It can import from its own and the working folder."""
-    is_path = text.lower().endswith(".py") or "/" in text or "\\" in text
+    is_path = _is_path(text)
     if is_path and not Path(text).expanduser().is_file():
         raise NotFound(f"There is no file {text}.")
     if not is_path and not all(part.replace("-", "_").isidentifier() for part in text.split(".")):
@@ -72,6 +73,15 @@ def load_handlers_with_logging(modules: Iterable[str]) -> list[AnyHandler]:
     return handlers
 
 
+def without_links(text: str) -> str:
+    """Name a module's file by its real path, since a deploy may point a link elsewhere."""
+    return str(Path(text).expanduser().resolve()) if _is_path(text) else text
+
+
+def _is_path(text: str) -> bool:
+    return text.lower().endswith(".py") or "/" in text or "\\" in text
+
+
 def _make_importable(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
@@ -92,6 +102,7 @@ def _load_file(path: Path) -> ModuleType:
     name = "_callstep_" + "".join(part if part.isalnum() else "_" for part in str(path))
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
+        spec = spec and pinned(spec)
         if spec is None or spec.loader is None:
             raise InvalidInput("It is not a .py file.")
         sys.modules[name] = importlib.util.module_from_spec(spec)

@@ -16,6 +16,7 @@ from callstep.artifacts.artifact import Artifact
 from callstep.definition.types import ValueType
 from callstep.errors import InvalidInput
 from callstep.handlers.annotations import field_names, is_model
+from callstep.handlers.models import dumped, in_fixed_order
 from callstep.jsontext import MAX_DEPTH
 from callstep.phrases import shortened
 
@@ -35,6 +36,7 @@ class OutputWriter:
     scratch: Path | None = None  # the job's folder, if it has made one
 
     def outputs(self, result: object) -> dict[str, Any]:
+        result = _dumped(result, "The handler's result") if is_model(type(result)) else result
         members = {} if result is None else _members(result)
         if members is None:
             raise BadOutput(
@@ -62,14 +64,15 @@ class OutputWriter:
             return float(value)
         if isinstance(value, Artifact):
             return self.publish("-".join(map(str, path)), value).to_json()
+        if is_model(type(value)):
+            return self._plain(_dumped(value, _named(path)), path)
         if (members := _members(value)) is not None:
             return {
                 self._key(key, path): self._plain(member, (*path, str(key)))
                 for key, member in members.items()
             }
         if isinstance(value, set | frozenset):
-            # In a fixed order, since outputs become the cache keys of later steps.
-            value = sorted(value, key=lambda member: (type(member).__name__, _order(member)))
+            value = in_fixed_order(value)
         if isinstance(value, list | tuple | range):
             return [self._plain(member, (*path, index)) for index, member in enumerate(value)]
         return self._plain(self._simpler(value, path), path)
@@ -82,8 +85,6 @@ class OutputWriter:
                     "Return Artifact(path) to keep the file."
                 )
             return os.fsdecode(value)
-        if is_model(type(value)):  # A RootModel, which stands for its one value.
-            return value.root
         if isinstance(value, date):
             return value.isoformat()
         if isinstance(value, str):
@@ -113,16 +114,14 @@ def _members(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, Mapping):
         return value
     names = field_names(type(value))
-    if names is None:
-        return None
-    if not is_model(type(value)):
-        return {name: getattr(value, name) for name in names}
-    kept = [name for name in names if not type(value).model_fields[name].exclude]
-    return {name: getattr(value, name) for name in kept} | (value.model_extra or {})
+    return None if names is None else {name: getattr(value, name) for name in names}
 
 
-def _order(member: Any) -> Any:
-    return member if isinstance(member, int | float) else repr(member)
+def _dumped(model: Any, what: str) -> Any:
+    try:
+        return dumped(model)
+    except ValueError as error:
+        raise BadOutput(f"{what} cannot be written as JSON: {error}") from None
 
 
 def _named(path: _Path) -> str:

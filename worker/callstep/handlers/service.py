@@ -8,16 +8,16 @@ import secrets
 import socket
 import time
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import attrs
 
 from callstep import logs
 from callstep.clock import monotonic_clock
-from callstep.errors import InvalidInput
+from callstep.errors import CallstepError, InvalidInput
 from callstep.handlers.capture import captured
 from callstep.handlers.child_messages import ChildSetup
-from callstep.handlers.children import ChildPool
+from callstep.handlers.children import ChildPool, CodeChanged
 from callstep.handlers.control_queue import ControlQueue
 from callstep.handlers.handler import AnyHandler, signature_of
 from callstep.handlers.job import StopReason, awaits_heartbeats, failure, log_fields
@@ -26,8 +26,9 @@ from callstep.handlers.pool import Pool
 from callstep.handlers.reply_sender import ReplySender
 from callstep.handlers.request_consumer import HeldRequest, RequestConsumer, warn_once
 from callstep.handlers.router import Route, Router
+from callstep.handlers.success import with_arguments
 from callstep.handlers.timings import Timings
-from callstep.messages import Reply, ReplyStatus, Request
+from callstep.messages import ON_STOP_DELIVERY, Reply, ReplyStatus, Request
 from callstep.settings import Settings
 from callstep.threads import Threads
 from callstep.times import SECOND, spoken
@@ -65,7 +66,7 @@ class HandlerService:
         self._threads = Threads(monotonic_clock, logs.Outage("AWS", "handler.queue"))
         self._pool = Pool[HeldRequest](concurrency, self._run_job, timings.prefetch)
         self._requests = RequestConsumer(queues or self.router.queues, self._pool, timings)
-        self._children = ChildPool(children) if children else None
+        self._children = ChildPool(children, self.router.code) if children else None
         self._job_logs, self._host = job_logs, f"{socket.gethostname()} (process {os.getpid()})"
         self._replies = ReplySender(self._threads, self._finish, self._requests.forget, timings)
         self._control = ControlQueue(control_queue_url, self._requests.stop_job, timings)
@@ -124,9 +125,10 @@ class HandlerService:
     def _run_job(self, held: HeldRequest) -> None:
         job, route = held.job, self.router.route(held.queue.url, held.job.request)
         job.watch_deadline()
-        if not job.stop_reason and self._leave_for_another(held, route):
+        if not job.stop_reason and self._leave_for_another(held, self._misfit(route, job.request)):
             return
-        job.delivery, job.host = secrets.token_hex(4), self._host
+        job.delivery = ON_STOP_DELIVERY * job.request.stopping + secrets.token_hex(4)
+        job.host = self._host
         if self._job_logs and job.request.reply_queue_url:
             job.log = JobLog(job.request.token)
         # It may have killed its last host, and the worker must count that before it kills this one.
@@ -145,6 +147,10 @@ class HandlerService:
             )
         try:
             reply = self._call(held, route)
+        except CodeChanged as error:
+            if not job.stop_reason and self._leave_for_another(held, str(error)):
+                return
+            reply = job.run(str(error), None)
         except BaseException:
             self._requests.forget(held)
             raise
@@ -163,10 +169,21 @@ class HandlerService:
         with captured(job.log) if job.log else nullcontext():
             return job.run(route, self._artifact_root)
 
-    def _leave_for_another(self, held: HeldRequest, route: Route) -> bool:
+    def _misfit(self, route: Route, request: Request) -> str | None:
+        """Say why a request needs other code than is loaded here, if it does."""
+        if isinstance(route, str):
+            return route
+        signature = signature_of(route)
+        if request.stored_arguments and not signature.takes_any_input:
+            with suppress(CallstepError):  # The job then fails, and says why.
+                request = with_arguments(request, self._artifact_root)
+        unknown = signature.mismatches([*request.arguments, *signature.required])
+        return f"Handler '{route.name}' {unknown[0]}" if unknown else None
+
+    def _leave_for_another(self, held: HeldRequest, problem: str | None) -> bool:
         """Put back a request that no handler here fits, since a deploy may be bringing one."""
         job, patience = held.job, self._timings.handler_wait
-        if not patience or not (problem := _misfit(route, job.request)):
+        if not patience or not problem:
             return False
         message = held.messages[0].message
         waited = time.time() - (message.first_received_at or message.sent_at or 0) / SECOND
@@ -174,6 +191,7 @@ class HandlerService:
             return False
         reason = f"{problem} It waits up to {spoken(round(patience * SECOND))} for another process."
         warn_once("handler.unfit", f"A request goes back to its queue. {reason}")
+        job.ended = True
         if job.request.reply_queue_url:
             self._replies.enqueue(held, job.bare_heartbeat(returned=reason))
         # The pauses grow, since each receive counts toward the dead-letter queue.
@@ -301,15 +319,6 @@ def _is_async(handler: AnyHandler) -> bool:
     return any(
         map(inspect.iscoroutinefunction, (handler.function, type(handler.function).__call__))
     )
-
-
-def _misfit(route: Route, request: Request) -> str | None:
-    """Say why a request needs other code than is loaded here, if it does."""
-    if isinstance(route, str):
-        return route
-    signature = signature_of(route)
-    faults = signature.mismatches([*request.arguments, *signature.required])  # Only unknown inputs.
-    return f"Handler '{route.name}' {faults[0]}" if faults else None
 
 
 def _log(event: str, message: str, held: HeldRequest, level: int = logging.INFO) -> None:

@@ -27,7 +27,7 @@ from callstep.handlers.annotations import (
     input_fields,
     is_class,
     is_model,
-    record_fields,
+    output_fields,
     resolved,
     value_type,
 )
@@ -184,7 +184,7 @@ def _visible_names(function: Any) -> dict[str, Any]:
 
 def _returned(name: str, annotation: Any) -> dict[str, Any]:
     kind = bare(annotation)
-    if (fields := record_fields(kind)) is not None:
+    if (fields := output_fields(kind)) is not None:
         return fields
     if kind in (Any, NoneType) or is_class(get_origin(kind) or kind, Mapping):
         return {}

@@ -4,6 +4,7 @@ from callstep.core.committer import Committer
 from callstep.engine.job_logs import TRACEBACK, index_key, page_key
 from callstep.engine.records import StepRecord
 from callstep.errors import NotFound
+from callstep.messages import ON_STOP_DELIVERY
 from callstep.phrases import counted, printable, without_tickets
 
 
@@ -30,7 +31,9 @@ class LogReader:
             if offset > read_to and wait_at_gaps and (delivery, read_to) not in self._gaps:
                 self._gaps.add((delivery, read_to))
                 break
-            if self._read_to and delivery not in self._read_to:
+            if delivery.startswith(ON_STOP_DELIVERY) and delivery not in self._read_to:
+                parts.append(self._line("[Its on_stop function was called.]\n"))
+            elif self._read_to and delivery not in self._read_to:
                 is_traceback = delivery == TRACEBACK
                 parts.append(self._line("" if is_traceback else "[Another delivery began.]\n"))
             if offset > read_to:
