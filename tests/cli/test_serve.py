@@ -161,7 +161,8 @@ def test_dev_runs_handlers_on_the_mock_and_prints_what_a_shell_needs(tmp_path):
         eventually(lambda: status(api, arn) != "Executing")
         assert steps(api, arn)["count"]["StepStatus"] == "Succeeded", dev.log()
         boto3.client("s3", endpoint_url=url).head_bucket(Bucket="made-by-the-handler")
-        assert "counted the rows" in ended(tmp_path, "logs", "latest", "count")[1]
+        command = [*CALLSTEP, "logs", "latest", "count"]
+        assert b"counted the rows" in subprocess.check_output(command, cwd=tmp_path)
         with urlopen(url) as page:
             assert b"sales" in page.read()
         code, said = ended(tmp_path, "dev", "--port", 0)

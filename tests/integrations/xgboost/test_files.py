@@ -1,6 +1,8 @@
 """Files in the layouts of LightGBM, XGBoost and SageMaker give the rows that those read."""
 
 import gzip
+import io
+from contextlib import nullcontext
 
 import boto3
 import dask
@@ -9,11 +11,15 @@ import pandas as pd
 import pytest
 import xgboost
 
+from callstep import CacheConfig, Pipeline
 from callstep.artifacts import Artifact
+from callstep.artifacts.registry import locate, register_store
+from callstep.artifacts.s3 import S3Store
 from callstep.artifacts.workspace import Workspace
 from callstep.errors import InvalidInput
-from callstep.integrations.xgboost import listing, sources, train
+from callstep.integrations.xgboost import listing, sources, train, train_handler
 from callstep.integrations.xgboost.rows import Columns, concatenate
+from callstep.testing import Kit
 
 ROWS = "".join(f"{n % 3} 1:{n} 2:0.5\n" for n in range(6))
 
@@ -202,3 +208,72 @@ def test_a_side_file_with_a_header_is_refused_and_not_ignored(tmp_path, given):
     write(tmp_path, {"a": ROWS, "a.weight": "weight\n1\n0\n"})
     with pytest.raises(InvalidInput, match=r"a\.weight must hold numbers alone"):
         train(tmp_path / given, rounds=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_refused"),
+    [("part-00000-0b5e7d0e-6a3f-4f5c-9f0e-3c1d2b4a5e6f.c000.parquet", True), ("0.parquet", False)],
+)
+def test_what_may_be_a_partition_is_refused_if_no_log_can_be_listed(tmp_path, name, is_refused):
+    class OnlyThePartition(S3Store):
+        def walk(self, path):
+            raise PermissionError(13, "Access Denied")
+
+    register_store("denied", OnlyThePartition)
+    pd.DataFrame({"label": [1], "x": [2]}).to_parquet(tmp_path / name)
+    refusal = pytest.raises(
+        InvalidInput, match=r"may be part of a table.*_delta_log: Access Denied"
+    )
+    with refusal if is_refused else nullcontext():
+        found = listing.list_files(Artifact("denied://lake/t/day=3"), tmp_path, "it")
+        assert list(found) == [tmp_path / name]
+
+
+def test_a_hudi_partition_is_told_by_its_own_marker(tmp_path):
+    with pytest.raises(InvalidInput, match="Hudi"):
+        train(write(tmp_path, {"a": ROWS, ".hoodie_partition_metadata": ""}))
+
+
+@pytest.mark.parametrize(
+    "comments", ["#exported\n", "#by a, b\n", "# by a, b\n\n", "#one\n#two\n", "# 9,9,9\n"]
+)
+@pytest.mark.parametrize("header", ["", "label,x,y\n"])
+def test_a_leading_comment_in_a_csv_is_skipped(tmp_path, comments, header):
+    write(tmp_path, {"a": f"{comments}{header}7,5,3\n8,6,4\n"})
+    assert read(tmp_path).fields["label"].tolist() == [7, 8]
+
+
+@pytest.mark.parametrize("comment", ["# exported today, by us", "#exported today, by us"])
+@pytest.mark.parametrize("label", [None, "0"])
+def test_an_error_says_that_a_comment_was_taken_for_the_header(tmp_path, comment, label):
+    with pytest.raises(InvalidInput, match=f'comment line "{comment}".*taken for the header'):
+        train(write(tmp_path, {"a": f"{comment}\n7,5\n8,6\n"}), label=label, rounds=1)
+
+
+@pytest.mark.parametrize("folder", ["here", "s3://lake"])
+def test_a_cached_step_counts_the_side_files_of_a_lone_file(tmp_path, folder):
+    trainer = train_handler("https://sqs.us-east-1.amazonaws.com/123456789012/training")
+    folder = tmp_path if folder == "here" else folder
+    inputs = {"data": f"{folder}/a.gz", "rounds": 1}
+    pipeline = Pipeline("p", steps=[trainer.step(inputs=inputs, cache_config=CacheConfig(True))])
+
+    def is_cached_with(name, content):
+        place = locate(f"{folder}/{name}")
+        place.store.delete([place.path])
+        if content:
+            place.store.write(place.path, io.BytesIO(content), len(content))
+        step = kit.result(pipeline.start())["train"]
+        assert step.status == "Succeeded"
+        return step.cached
+
+    with Kit([trainer]) as kit:
+        boto3.client("s3").create_bucket(Bucket="lake")
+        pipeline.upsert()
+        assert not is_cached_with("a.gz", gzip.compress(ROWS.encode()))
+        assert is_cached_with("a.notes", b"other")
+        assert not is_cached_with("a.query", b"3\n3\n")
+        assert not is_cached_with("a.query", b"2\n4\n")
+        assert not is_cached_with("a.gz.weight", b"1\n2\n")
+        assert is_cached_with("a.notes", None)
+        assert not is_cached_with("a.gz.weight", b"1\n" * 6)
+        assert not is_cached_with("a.query", None)

@@ -7,16 +7,18 @@ import stat
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import attrs
 from cachetools import LRUCache
 
+from callstep.artifacts.file_names import side_file_stems
 from callstep.artifacts.occupant import Occupant, files_at
 from callstep.artifacts.registry import Location, StoreError, explained, locate
 from callstep.artifacts.store import Entry, Readable
 from callstep.aws.sources import source_objects
-from callstep.definition.paths import JOB_SOURCE
+from callstep.definition.paths import JOB_SOURCE, WITH_SIDE_FILES
 from callstep.errors import NotFound
 
 _CHUNK = 1 << 20
@@ -101,6 +103,8 @@ def fingerprint(uri: str, hashes: FileHashes = _HASHES) -> Fingerprint:
     if source := JOB_SOURCE.fullmatch(uri):
         content = _digest([(it.name, it.etag) for it in source_objects(source[2], source[1])])
         return Fingerprint(content, content)
+    if sides := WITH_SIDE_FILES.fullmatch(uri):
+        return _side_files(sides[2], sides[1].split(","), hashes)
     with explained(f"check {uri}"):
         place = locate(uri)
         if place.scheme == "file":
@@ -111,6 +115,25 @@ def fingerprint(uri: str, hashes: FileHashes = _HASHES) -> Fingerprint:
             raise NotFound(f"There is no file or folder at {place}.")
         content = _digest([_stored_file(place, files[name]) for name in sorted(files)])
         return Fingerprint(content, content)
+
+
+def _side_files(uri: str, suffixes: list[str], hashes: FileHashes) -> Fingerprint:
+    """Describe those side files of a lone file that exist. A folder holds its own."""
+    with explained(f"check {uri}"):
+        place = locate(uri)
+        if place.scheme == "file":
+            is_file = Path(place.path).is_file()
+        else:
+            is_file = not place.is_root and not any(place.store.walk(place.path))
+    found = {}
+    for number, stem in enumerate(side_file_stems(uri) if is_file else ()):
+        for suffix in suffixes:
+            with suppress(NotFound):
+                found[f"{number}{suffix}"] = fingerprint(stem + suffix, hashes)
+    return Fingerprint(
+        _digest({name: each.content for name, each in found.items()}),
+        _digest({name: each.identity for name, each in found.items()}),
+    )
 
 
 def _stored_file(place: Location, entry: Entry) -> tuple[str, int, str]:

@@ -91,6 +91,10 @@ ANY_MEMBER = "*"
 # Ends a pattern that leads to a job's data source. That is listed as "<S3DataType>:<S3Uri>".
 S3_SOURCE = "<S3DataSource>"
 JOB_SOURCE = re.compile(r"(\w+):(s3://.*)", re.DOTALL)
+# Stands in a pattern before suffixes. A lone file at that place counts with each file beside it
+# that has its name and one of them. That is listed as "<SideFiles>.a,.b <URI>".
+SIDE_FILES = "<SideFiles>"
+WITH_SIDE_FILES = re.compile(rf"{SIDE_FILES}(\S*) (.+)", re.DOTALL)
 
 
 def input_files(
@@ -101,9 +105,13 @@ def input_files(
     Each of `defaults` is a pattern followed by a URI, which counts if that place has no value.
     """
     found = set(artifact_uris(list(arguments.values())))
-    for value in (value for pattern in patterns for value in _matches(arguments, pattern)):
-        with suppress(InvalidInput):
-            found.add(parse_artifact(value)["uri"])
+    for pattern in patterns:
+        end = pattern.index(SIDE_FILES) if SIDE_FILES in pattern else len(pattern)
+        suffixes = ",".join(map(str, pattern[end + 1 :]))
+        for value in _matches(arguments, pattern[:end]):
+            with suppress(InvalidInput):
+                named = parse_artifact(value)["uri"]
+                found.add(f"{SIDE_FILES}{suffixes} {named}" if suffixes and named else named)
     for *place, uri in filter(None, defaults):
         if len(list(_matches(arguments, place))) < len(list(_matches(arguments, place[:-1]))):
             found.add(str(uri))

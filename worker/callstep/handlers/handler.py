@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
 import attrs
@@ -11,6 +11,7 @@ from callstep import logs
 from callstep.artifacts.artifact import Artifact
 from callstep.definition.call_steps import CallbackStep
 from callstep.definition.options import CacheConfig, CallbackOutput
+from callstep.definition.paths import SIDE_FILES
 from callstep.definition.values import Json, Value
 from callstep.engine.casts import BadValue
 from callstep.errors import DefinitionError, Fault
@@ -34,6 +35,8 @@ class Handler(HandlerBase, Generic[Inputs, Result]):
     # Whether it is called even for a request that was told to stop before it began, because an
     # earlier process may have left work running elsewhere.
     resumes = False
+    # The suffixes of files that it reads beside an input file, which the cache must count too.
+    side_files: Sequence[str] = ()
 
     def __init__(
         self,
@@ -162,7 +165,9 @@ class HandlerStep(CallbackStep, Generic[Result]):
             vars(self.made_by).pop("_code", None)  # In a notebook, a helper may be redefined.
             code = code_of(self.made_by) or "unknown"
         found = signature_of(self.made_by)
-        cache = attrs.evolve(cache, code=code, file_inputs=found.file_inputs)
+        suffixes = self.made_by.side_files
+        beside = [[*way, SIDE_FILES, *suffixes] for way in found.file_inputs if suffixes]
+        cache = attrs.evolve(cache, code=code, file_inputs=[*found.file_inputs, *beside])
         return request | attrs.evolve(cache, default_files=found.default_files).config
 
 

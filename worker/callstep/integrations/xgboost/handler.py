@@ -9,6 +9,7 @@ from callstep.artifacts import Artifact
 from callstep.errors import InvalidInput
 from callstep.handlers import Context, Handler
 from callstep.integrations.xgboost.boosting import Metrics, Round
+from callstep.integrations.xgboost.side_files import ROLE_BY_SUFFIX
 from callstep.integrations.xgboost.training import Trained, train
 
 MODEL_FILE = "model.ubj"
@@ -90,7 +91,9 @@ def train_handler(
         )
         return _outputs(trained, params or {}, context)
 
-    return Handler(answer, queue=queue, name=name, pipeline=pipeline)
+    trainer = Handler(answer, queue=queue, name=name, pipeline=pipeline)
+    trainer.side_files = list(ROLE_BY_SUFFIX)
+    return trainer
 
 
 def _described(metrics: Metrics) -> str:

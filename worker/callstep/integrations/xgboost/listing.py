@@ -11,8 +11,8 @@ import attrs
 from callstep import artifacts
 from callstep.artifacts import Artifact
 from callstep.artifacts.occupant import MANIFEST
-from callstep.artifacts.registry import explained, locate
-from callstep.errors import CallstepError, InvalidInput
+from callstep.artifacts.registry import StoreError, explained, locate
+from callstep.errors import InvalidInput, NotFound
 from callstep.integrations.xgboost import libsvm, side_files
 from callstep.integrations.xgboost.side_files import SideFiles
 
@@ -25,6 +25,8 @@ _TABLE_FORMATS = {
     "Paimon": ("snapshot", "snapshot-.*"),
     "Lance": ("_versions", r".*\.manifest"),
 }
+_PART_OF_A_TABLE = re.compile(r".*=.*|data|bucket-\d+", re.DOTALL)  # the name of such a folder
+_UNIQUE_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 
 
 def list_files(artifact: Artifact, path: Path, title: str) -> dict[Path, SideFiles]:
@@ -104,23 +106,39 @@ def _check_side_files(
 
 def _refuse_table(artifact: Artifact, folder: Path, title: str) -> None:
     """Refuse a folder that is a table, holds one, or is a table's partition or data folder."""
+    refusals: list[StoreError] = []
     for name, (log, pattern) in _TABLE_FORMATS.items():
-        names = chain((file.name for file in folder.rglob(f"{log}/*")), _above(artifact.uri, log))
-        if any(re.fullmatch(pattern, each) for each in names):
+        inside = (file.name for file in folder.rglob(f"{log}/*"))
+        is_marked = name == "Hudi" and any(folder.rglob(".hoodie_partition_metadata*"))
+        names = chain(inside, _above(artifact.uri, log, refusals))
+        if is_marked or any(re.fullmatch(pattern, each) for each in names):
             raise InvalidInput(
                 f"The files of {title} belong to a table in {name} format, so they can include "
                 "removed rows. Export the table to Parquet, or read it into a frame."
             )
+    if refusals and any(map(_may_be_of_a_table, folder.rglob("*"))):
+        raise InvalidInput(
+            f"The files of {title} may be part of a table such as Delta Lake, and then include "
+            f"removed rows. Only a log above them could tell. {refusals[0]} Allow listing the "
+            "folders above it, or copy plain Parquet to a folder with another name, such as train/."
+        )
 
 
-def _above(uri: str, log: str) -> Iterator[str]:
+def _may_be_of_a_table(file: Path) -> bool:
+    """Return whether a file is named as a table's writers name theirs. Plain Spark does so too."""
+    return bool(_UNIQUE_ID.search(file.name)) and file.is_file() and _is_parquet(file)
+
+
+def _above(uri: str, log: str, refusals: list[StoreError]) -> Iterator[str]:
     """List a log's files above a partition where it is stored, since a download lacks them."""
     place = locate(uri)
     while not place.is_root:
         parent, _, name = place.path.rstrip("/").rpartition("/")
-        if "=" not in name and name != "data":
+        if not _PART_OF_A_TABLE.fullmatch(name):
             break
         place = attrs.evolve(place, path=parent)
-        # Whoever may read only this partition cannot be told that it is one.
-        with suppress(CallstepError), explained(f"list {place}"):
-            yield from (entry.name for entry in place.store.walk((place / log).path))
+        try:
+            with suppress(NotFound), explained(f"list {place / log}"):
+                yield from (entry.name for entry in place.store.walk((place / log).path))
+        except StoreError as error:
+            refusals.append(error)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from callstep.artifacts.file_names import side_file_stems, uncompressed_name
 from callstep.errors import InvalidInput
 from callstep.integrations.xgboost import text
 from callstep.integrations.xgboost.rows import Rows, checked_field, concatenate
@@ -28,7 +29,7 @@ SideFiles = Mapping[str, Path]
 
 def is_side_file(file: Path) -> bool:
     """Return whether a file has a side file's suffix, and starts with numbers alone."""
-    if Path(text.uncompressed_name(file.name)).suffix not in ROLE_BY_SUFFIX:
+    if Path(uncompressed_name(file.name)).suffix not in ROLE_BY_SUFFIX:
         return False
     with text.opened(file, errors="replace") as opened:
         return all(map(text.is_number, next(filter(str.strip, opened), "").split()))
@@ -37,7 +38,7 @@ def is_side_file(file: Path) -> bool:
 def find(name: str, existing: Callable[[str], Path | None]) -> SideFiles:
     """Find the side files of the file `name`. `existing` gives the path of a name that exists."""
     found: dict[str, Path] = {}
-    for stem in dict.fromkeys([name, text.uncompressed_name(name)]):
+    for stem in side_file_stems(name):
         for suffix, role in ROLE_BY_SUFFIX.items():
             if (file := existing(stem + suffix)) is None:
                 continue

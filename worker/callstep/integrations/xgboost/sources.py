@@ -24,8 +24,6 @@ from callstep.phrases import listed
 Data: TypeAlias = str | os.PathLike[str] | Artifact | dd.DataFrame | pd.DataFrame
 _FileReader: TypeAlias = Callable[[Path, Columns], list[Delayed]]
 
-_NO_HEADER = " (it has no header, so its columns are numbered)"
-
 
 @attrs.frozen(kw_only=True)
 class RowSource:
@@ -213,7 +211,7 @@ def _csv(places: dict[Path, str], title: str) -> _Opened:
     headers = text.headers(places)
 
     def read(file: Path, columns: Columns) -> list[Delayed]:
-        where = places[file] + _NO_HEADER * headers[file].is_absent
+        where = places[file] + headers[file].remark
         return [
             delayed(_read)(text.csv_rows, where, block, headers[file], columns)
             for block in text.blocks(file)
@@ -222,9 +220,10 @@ def _csv(places: dict[Path, str], title: str) -> _Opened:
     head = next(iter(headers.values()))
     # A column with no name is a saved index, or comes of a separator at the end of each line.
     present = [name for name in head.names if name]
-    source = RowSource(title=title, columns=present, features=present, parts=_in_turn(read, places))
+    parts = _in_turn(read, places)
+    source = RowSource(title=title + head.remark, columns=present, features=present, parts=parts)
     if head.is_absent:
-        source = attrs.evolve(source, title=title + _NO_HEADER, label=present[0])
+        source = attrs.evolve(source, label=present[0])
     elif text.is_number(head.names[0]) and "label" not in map(str.casefold, present):
         problem = (
             f"The first line of {title} could be a header or a row: {listed(present)}. If it is "

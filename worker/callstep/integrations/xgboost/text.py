@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain, pairwise
 from pathlib import Path
 
 import attrs
@@ -14,11 +15,11 @@ import pyarrow as pa
 import pyarrow.csv
 from fsspec.utils import read_block
 
+from callstep.artifacts.file_names import COMPRESSED
 from callstep.errors import InvalidInput
 from callstep.integrations.xgboost.rows import Columns, Rows, checked, locate
 from callstep.phrases import quoted, shortened
 
-_COMPRESSED = {".bz2", ".gz", ".lz4", ".zst"}
 _SEPARATORS = ",;\t|"
 _BLANK = _SEPARATORS + ' "\r\n'
 _REMARK = re.compile(r"\s*#(\s|$)|sep=.$")
@@ -46,6 +47,17 @@ class Header:
     separator: str  # between cells
     lines: int  # how many come before the first row
     is_absent: bool = False  # if so, the names are the columns' positions
+    comment: str = ""  # the line with the names, if it begins with #
+
+    @property
+    def remark(self) -> str:
+        """Explain the columns' names in an error, where they may be a surprise."""
+        if self.is_absent:
+            return " (it has no header, so its columns are numbered)"
+        return self.comment and (
+            f" (its comment line {quoted(self.comment)} has as many cells as a row, and so is "
+            "taken for the header; remove it if it is none)"
+        )
 
     @property
     def is_numbered(self) -> bool:
@@ -57,7 +69,7 @@ def block_bytes() -> int:
 
 
 def blocks(path: Path) -> list[Block]:
-    if path.suffix in _COMPRESSED:
+    if path.suffix in COMPRESSED:
         return [Block(path)]
     size = block_bytes()
     return [Block(path, start, size) for start in range(0, path.stat().st_size, size)]
@@ -68,11 +80,6 @@ def opened(path: Path, errors: str = "strict") -> Iterator[io.TextIOWrapper]:
     """Open a text file, which may be compressed."""
     with _readable(path), io.TextIOWrapper(pa.input_stream(path), "utf-8-sig", errors) as file:
         yield file
-
-
-def uncompressed_name(name: str) -> str:
-    suffix = Path(name).suffix
-    return name.removesuffix(suffix) if suffix in _COMPRESSED else name
 
 
 def has_cells(line: str) -> bool:
@@ -101,11 +108,12 @@ def _first_cells(path: Path) -> Header:
     """Split the first line that is neither blank nor a comment."""
     number, line, before = 0, "", ""
     with opened(path) as file:
-        for number, line in enumerate(file, 1):  # noqa: B007
-            if has_cells(line) and not _REMARK.match(line):
+        filled = (numbered for numbered in enumerate(file, 1) if has_cells(numbered[1]))
+        for (number, line), (_, following) in pairwise(chain(filled, [(0, "")])):  # noqa: B007
+            if not _is_comment(line, following):
                 break
             before = line
-    separator = max(_SEPARATORS, key=lambda each: len(_cells(line, each)))
+    separator = _separator(line)
     names = _cells(line, separator)
     if sum(map(bool, names)) < 2 and not (len(names) > 1 and _is_a_row(names)):
         raise InvalidInput(
@@ -115,9 +123,23 @@ def _first_cells(path: Path) -> Header:
         )
     # NumPy writes the header as a comment.
     commented = _cells(before.lstrip("# "), separator)
-    if _is_a_row(names) and len(commented) == len(names) and all(commented):
-        return Header(commented, separator, number - 1)
-    return Header(names, separator, number)
+    is_named = all(commented) and not _is_a_row(commented or ["0"])  # A row may be commented out.
+    if _is_a_row(names) and len(commented) == len(names) and is_named:
+        return Header(commented, separator, number - 1, comment=before.strip())
+    return Header(names, separator, number, comment=line.strip() * line.lstrip().startswith("#"))
+
+
+def _is_comment(line: str, following: str) -> bool:
+    """Return whether a line is a comment. `#id,label` is not, if the next has as many cells."""
+    if _REMARK.match(line) or not line.lstrip().startswith("#"):
+        return bool(_REMARK.match(line))
+    separator = _separator(line)
+    count = len(_cells(line, separator))
+    return count < 2 or (bool(following) and count != len(_cells(following, separator)))
+
+
+def _separator(line: str) -> str:
+    return max(_SEPARATORS, key=lambda each: len(_cells(line, each)))
 
 
 def _cells(line: str, separator: str) -> list[str]:
