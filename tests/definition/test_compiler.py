@@ -85,7 +85,10 @@ MISTAKES = {
     "Did you mean 'PipelineName'": [reads("Execution.PipelinName")],
     "Did you mean 'Steps'": [reads("Step.a.Outcome")],
     "Declare it as Json": [TRAIN, reads("Steps.train.OutputParameters['model'].uri")],
-    "Fail step 'halt', which offers: none": [FailStep("halt"), reads("Steps.halt.Outcome")],
+    "Fail step 'halt', which offers: Status, FailureReason": [
+        FailStep("halt"),
+        reads("Steps.halt.Outcome"),
+    ],
     "in the cycle a -> b -> a": [call("a", depends_on=["b"]), call("b", depends_on=["a"])],
     "in the cycle a -> a": [call("a", depends_on=["a"])],
     "the name of another step": [call("a"), branch("gate", True, [call("a")])],

@@ -40,7 +40,7 @@ def branch(name, value, if_steps=(), else_steps=(), **options):
 class Scene:
     """Every method lets the worker finish what follows, unless it is given `drain=False`."""
 
-    def __init__(self, *steps, parameters=(), **settings):
+    def __init__(self, *steps, parameters=(), on_failure=(), **settings):
         self.sent = []  # (target, request), for queues, functions and tasks alike
         self.objects, self.reads = {}, []
         self.artifacts = set()
@@ -55,10 +55,10 @@ class Scene:
         )
         self.worker = InlineWorker(Settings(**settings), transports, lambda: False)
         self.operations = Executions(self.worker.committer)
-        self.upsert(*steps, parameters=parameters)
+        self.upsert(*steps, parameters=parameters, on_failure=on_failure)
 
-    def upsert(self, *steps, parameters=()):
-        definition = Pipeline("play", parameters, steps=steps).definition()
+    def upsert(self, *steps, parameters=(), on_failure=()):
+        definition = Pipeline("play", parameters, steps=steps, on_failure=on_failure).definition()
         Pipelines(self.worker.committer).upsert("play", definition, PipelineDetails())
 
     def start(self, parameters=None, drain=True, **options):

@@ -41,6 +41,7 @@ _EXPERIMENT = PipelineExperimentConfig()
 class Pipeline:
     """A definition, with the SageMaker SDK's methods for storing and starting it.
 
+    The steps in `on_failure` run when an execution is about to end Failed.
     `sagemaker_session` and `pipeline_definition_config` are accepted and not needed.
     """
 
@@ -50,6 +51,9 @@ class Pipeline:
     steps: list[Step | StepCollection] = attrs.field(default=None, converter=as_list)
     sagemaker_session: object = attrs.field(default=None, repr=False)
     pipeline_definition_config: object = attrs.field(default=None, repr=False)
+    on_failure: list[Step | StepCollection] = attrs.field(
+        default=None, converter=as_list, kw_only=True
+    )
     # Keys of a loaded definition that are kept and not acted on.
     _kept: Json = attrs.field(factory=dict, init=False, repr=False)
 
@@ -64,6 +68,7 @@ class Pipeline:
             [load_parameter(each) for each in document.get("Parameters") or ()],
             document.get("PipelineExperimentConfig"),
             load_steps(document["Steps"]),
+            on_failure=load_steps(document.get("OnFailure")),
         )
         pipeline._kept = {
             key: document[key] for key in ("Metadata", "MlflowConfig") if key in document
@@ -76,7 +81,7 @@ class Pipeline:
         if isinstance(experiment, PipelineExperimentConfig):
             experiment = experiment.to_request()
         other_keys = {"PipelineExperimentConfig": plain(experiment), **self._kept}
-        document, faults = write_document(self.parameters, self.steps, other_keys)
+        document, faults = write_document(self.parameters, self.steps, self.on_failure, other_keys)
         plan = compile_document(document, [*name_faults(self.name), *faults])
         check_size(text := CheckedText(json.dumps(document)))
         text.name, text.plan = self.name, plan

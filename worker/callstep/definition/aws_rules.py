@@ -8,6 +8,8 @@ from typing import Any
 
 from callstep import jsontext
 from callstep.definition.kinds import KINDS
+from callstep.definition.plan import Plan
+from callstep.definition.terms import EndingProperty
 from callstep.definition.types import TriggerCondition, ValueType
 from callstep.documents import Element, TooManyFaults
 from callstep.errors import Fault, InvalidInput
@@ -34,8 +36,22 @@ def aws_faults(document: Any) -> list[Fault]:
         if (size := len(json.dumps(document, separators=(",", ":")))) > _MOST_CHARACTERS:
             root.fault(f"has {size:,} characters, over SageMaker's limit of {_MOST_CHARACTERS:,}.")
         _limit(root["Parameters"], "parameters", _MOST_PARAMETERS)
+        if root["OnFailure"].value is not None:
+            _ours(root["OnFailure"], "OnFailure")
         for step in _entries(root["Steps"]):
             _check_step(step)
+    return root.faults
+
+
+def ending_faults(plan: Plan) -> list[Fault]:
+    """List the reads of how a step ended. Only a plan tells those from SageMaker's properties."""
+    root = Element(None, "", [])
+    with suppress(TooManyFaults):
+        for step in plan.steps.values():
+            place = Element(None, step.path, root.faults, f"Step '{step.name}'")
+            for read in (it for it in step.reads if isinstance(it, EndingProperty)):
+                if not (read.name == "FailureReason" and plan.steps[read.step].kind.job):
+                    _ours(place, f"the {read.name} of step '{read.step}'")
     return root.faults
 
 

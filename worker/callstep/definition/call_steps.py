@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import attrs
@@ -126,7 +125,7 @@ class CallStep(Step):
 
     @property
     def properties(self) -> Any:
-        return SimpleNamespace(Outputs=_OutputValues(self))
+        return self._properties(Outputs=_OutputValues(self))
 
     @property
     def out(self) -> Any:

@@ -6,16 +6,16 @@ from typing import Any
 
 from callstep import jsontext
 from callstep.definition import graph
-from callstep.definition.aws_rules import aws_faults
+from callstep.definition.aws_rules import aws_faults, ending_faults
 from callstep.definition.expressions import Expressions
 from callstep.definition.kinds import KINDS
 from callstep.definition.plan import Dependency, Plan, PlannedParameter, PlannedStep
 from callstep.definition.references import AlreadyReported, Names
 from callstep.definition.serialize import LANGUAGE_VERSION
 from callstep.definition.step_options import read_outputs
-from callstep.definition.terms import Iteration, Output
+from callstep.definition.terms import EndingProperty, Iteration, Output
 from callstep.definition.types import TriggerCondition, ValueType
-from callstep.definition.values import PARAMETER_CLASSES
+from callstep.definition.values import FAILURE_VARIABLES, PARAMETER_CLASSES
 from callstep.documents import MOST_FAULTS, Element, TooManyFaults
 from callstep.errors import DefinitionError, Fault, InvalidInput
 from callstep.phrases import did_you_mean, listed, quoted
@@ -44,7 +44,10 @@ def check_definition(name: str, text: str, aws: bool = False) -> Plan:
         document = parse_document(text)
     except DefinitionError as error:
         raise DefinitionError([*faults, *error.faults]) from None
-    return compile_document(document, faults + (aws_faults(document) if aws else []))
+    plan = compile_document(document, faults + (aws_faults(document) if aws else []))
+    if aws and (faults := ending_faults(plan)):
+        raise DefinitionError(faults)
+    return plan
 
 
 def name_faults(name: object) -> list[Fault]:
@@ -102,7 +105,13 @@ class _Compiler:
 
     def compile(self) -> Plan:
         root = self._root
-        optional = ("Metadata", "Parameters", "PipelineExperimentConfig", "MlflowConfig")
+        optional = (
+            "Metadata",
+            "Parameters",
+            "OnFailure",
+            "PipelineExperimentConfig",
+            "MlflowConfig",
+        )
         root.has_keys(["Version", "Steps"], optional)
         root["Version"].choice("version", [LANGUAGE_VERSION])
         root["Metadata"].of(dict)
@@ -111,6 +120,14 @@ class _Compiler:
         for parameter in root["Parameters"].items():
             self._declare_parameter(parameter)
         self._declare_steps(root["Steps"], None, None)
+        main_steps = len(self._declared)
+        self._declare_steps(root["OnFailure"], None, None)
+        for step, element in self._declared[main_steps:]:
+            step.on_failure = True
+            if step.kind.halts:
+                element.fault(
+                    "is a Fail step in on_failure, where the execution has failed already."
+                )
         # A selector may read a job step of its body, so ForEach steps come last.
         for step, element in sorted(self._declared, key=lambda pair: bool(pair[0].body)):
             if step.kind.read_first:
@@ -120,6 +137,9 @@ class _Compiler:
             expressions = Expressions(self._names, step.loop)
             step.kind.read(step, element, expressions)
             self._add_dependencies(step, element, expressions)
+            for name in sorted(expressions.variables.intersection(FAILURE_VARIABLES)):
+                if not step.on_failure:
+                    element.fault(f"reads Execution.{name}, which exists only in on_failure.")
         for step, element in self._declared:
             self._check_teardown(step, element["CleansUp"])
         steps = graph.link({n: step for n, step in self._names.steps.items() if step}, root.faults)
@@ -239,7 +259,11 @@ class _Compiler:
             )
             # A ForEach has its counts however it ends, so a trigger given by hand decides alone.
             is_summary = isinstance(reference, Output) and self._step(step).body
-            if always_runs and self._step(step).loop == planned.loop:
+            if planned.on_failure and not self._step(step).on_failure:
+                planned.reads_any_ending.add(step)
+            elif isinstance(reference, EndingProperty):
+                dependencies.append(Dependency(step, TriggerCondition.ALWAYS, only_waits=True))
+            elif always_runs and self._step(step).loop == planned.loop:
                 planned.reads_any_ending.add(step)
                 dependencies.append(Dependency(step, TriggerCondition.ALWAYS))
             elif not (is_summary and step in named):
@@ -248,6 +272,9 @@ class _Compiler:
                         step, TriggerCondition("CompletedOrSkipped" if optional else "Completed")
                     )
                 )
+        others = (self._step(name) for name in dict.fromkeys(it.step for it in dependencies))
+        for other in (it for it in others if it.on_failure and not planned.on_failure):
+            element.fault(f"needs step '{other.name}', which is in on_failure and runs after it.")
         for dependency in dependencies:
             outside = planned.loop is not None and self._step(dependency.step).loop is None
             (self._step(str(planned.loop)) if outside else planned).dependencies.append(dependency)
@@ -256,6 +283,11 @@ class _Compiler:
         for setup in map(self._step, step.cleans_up):
             if setup.loop != step.loop:
                 element.fault(f"runs for each item, so it cannot clean up '{setup.name}' outside.")
+            if step.on_failure and not setup.on_failure:
+                element.fault(
+                    f"is in on_failure, so it cannot clean up '{setup.name}', which is not. "
+                    "Put it among the steps: a teardown runs after a failure too."
+                )
             if cached := next((each for each in (setup, step) if each.cache), None):
                 element.fault(
                     f"cleans up '{setup.name}', so both must really run each time. "

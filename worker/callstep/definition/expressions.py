@@ -28,6 +28,7 @@ class Expressions:
     # Each reference to a step, and whether it stands in a OneOf.
     read: list[tuple[terms.Output | terms.Iteration, bool]] = attrs.Factory(list)
     parameters: set[str] = attrs.Factory(set)  # those read
+    variables: set[str] = attrs.Factory(set)  # the execution variables read
     _in_one_of: bool = False  # whether a OneOf is being read
 
     def value(self, element: Element) -> Term:
@@ -106,6 +107,8 @@ class Expressions:
             self.read.append((reference, self._in_one_of))
         elif isinstance(reference, terms.ParameterValue):
             self.parameters.add(reference.name)
+        elif isinstance(reference, terms.ExecutionValue):
+            self.variables.add(reference.name)
         return reference
 
     def _function(self, name: str, element: Element) -> Term:

@@ -46,7 +46,8 @@ def _add_dependencies(
 ) -> None:
     known = set(step.upstream)
     step.dependencies = list(dict.fromkeys([*step.dependencies, *dependencies]))
-    step.upstream = tuple(dict.fromkeys(dependency.step for dependency in step.dependencies))
+    names = dict.fromkeys(dependency.step for dependency in step.dependencies)
+    step.upstream = tuple(name for name in names if steps[name].on_failure == step.on_failure)
     for name in step.upstream:
         if name not in known:
             steps[name].followers.append(step.name)
@@ -87,7 +88,8 @@ def _in_order(steps: dict[str, PlannedStep], edges: dict[str, list[str]]) -> dic
     sorter: TopologicalSorter[str] = TopologicalSorter(dict.fromkeys(steps, ()))
     for name, earlier in edges.items():
         sorter.add(name, *earlier)
-    return {name: steps[name] for name in sorter.static_order()}
+    order = sorted(sorter.static_order(), key=lambda name: steps[name].on_failure)
+    return {name: steps[name] for name in order}
 
 
 def never_running(steps: dict[str, PlannedStep], warnings: bool) -> list[Fault]:
@@ -135,7 +137,7 @@ def never_running(steps: dict[str, PlannedStep], warnings: bool) -> list[Fault]:
 
 
 def _runs_always(step: PlannedStep) -> bool:
-    return any(dependency.trigger is TriggerCondition.ALWAYS for dependency in step.dependencies)
+    return step.on_failure or TriggerCondition.ALWAYS in step.triggers
 
 
 def _after_fail_steps(steps: dict[str, PlannedStep]) -> dict[str, str]:

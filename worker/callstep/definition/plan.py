@@ -33,6 +33,7 @@ class Dependency:
     step: str  # the step to wait for
     trigger: TriggerCondition = TriggerCondition.COMPLETED  # which of its endings count
     outcome: bool | None = None  # for a step in a branch: what the condition must have given
+    only_waits: bool = False  # for reading how it ended: ALWAYS, but not after a stop or Fail step
 
 
 @attrs.frozen
@@ -69,10 +70,13 @@ class PlannedStep:
     display_name: str | None = None  # for people
     description: str | None = None  # for people
     loop: str | None = None  # the ForEach whose body holds this step
+    on_failure: bool = False  # whether it runs only when the execution is about to end Failed
     # What it waits for. A body step's dependency on a step outside is given to its ForEach.
     dependencies: list[Dependency] = attrs.Factory(list)
     followers: list[str] = attrs.Factory(list)  # the steps that have it in their `upstream`
-    upstream: tuple[str, ...] = ()  # the distinct steps in `dependencies`
+    # The distinct steps in `dependencies`. An on-failure step leaves out the main steps, since
+    # those have all settled before its turn.
+    upstream: tuple[str, ...] = ()
     reads: list[Output] = attrs.Factory(list)  # the outputs that its expressions read
     parameters: set[str] = attrs.Factory(set)  # those that its expressions read
     reads_any_ending: set[str] = attrs.Factory(set)  # steps whose missing outputs it reads as null
@@ -106,6 +110,12 @@ class PlannedStep:
         return {} if self.kind.job else self.outputs
 
     @property
+    def triggers(self) -> set[TriggerCondition]:
+        """Give the triggers that decide whether it starts after a stop or a Fail step."""
+        upstream = set(self.upstream)
+        return {it.trigger for it in self.dependencies if it.step in upstream and not it.only_waits}
+
+    @property
     def guards(self) -> set[str]:
         """Give the steps that block this one if they fail or are stopped."""
         blocking = TriggerCondition.COMPLETED, TriggerCondition.COMPLETED_OR_SKIPPED
@@ -121,6 +131,14 @@ class Plan:
     @cached_property
     def top_level(self) -> list[PlannedStep]:
         return [step for step in self.steps.values() if step.loop is None]
+
+    @cached_property
+    def main_steps(self) -> list[PlannedStep]:
+        return [step for step in self.top_level if not step.on_failure]
+
+    @cached_property
+    def on_failure(self) -> list[PlannedStep]:
+        return [step for step in self.top_level if step.on_failure]
 
     @property
     def job_steps(self) -> list[PlannedStep]:

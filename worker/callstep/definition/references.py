@@ -10,6 +10,7 @@ from callstep.definition.job_properties import job_property
 from callstep.definition.paths import Path, parse_path
 from callstep.definition.plan import PlannedParameter, PlannedStep
 from callstep.definition.terms import (
+    EndingProperty,
     ExecutionValue,
     Item,
     Iteration,
@@ -30,6 +31,7 @@ LOOP_SUMMARY = {
     "FailedStepCount": ValueType.Integer,
     "StoppedStepCount": ValueType.Integer,
 }
+ENDING_PROPERTIES = ("Status", "FailureReason")  # of every step
 # Among a ForEach's outputs, if its selector chose an item.
 SELECTED_INDEX, SELECTED_ITEM = "Selected", "SelectedItem"
 
@@ -166,6 +168,8 @@ class Names:
         return self._output(self._step(name, "reads"), member)
 
     def _output(self, step: PlannedStep, member: str, *other_members: str) -> Output:
+        if member in ENDING_PROPERTIES and member not in step.kind.properties:
+            return EndingProperty(step.name, member, type=ValueType.String)
         if job := step.kind.job:
             return job_property(step, job.properties, _path(f".{member}"))
         if not step.kind.calls_out and member in step.outputs:
@@ -174,6 +178,7 @@ class Names:
             if any(known.startswith(f"{step.name}.") for known in self.steps):
                 raise AlreadyReported
             offers = [f"{_OUTPUTS}…']"] if step.kind.calls_out else [*step.outputs, *other_members]
+            offers += [name for name in ENDING_PROPERTIES if name not in offers]
             kind = "Fail step" if step.kind.halts else "step"
             raise InvalidInput(
                 f"reads {quoted(member)} of {kind} '{step.name}', which offers: {listed(offers)}."

@@ -34,13 +34,17 @@ Item = Step | StepCollection
 
 
 def write_document(
-    parameters: Sequence[Parameter], steps: Sequence[Item], other_keys: Json
+    parameters: Sequence[Parameter],
+    steps: Sequence[Item],
+    on_failure: Sequence[Item],
+    other_keys: Json,
 ) -> tuple[Json, list[Fault]]:
     """Give the document, and the faults that cannot be seen in it afterwards."""
     try:
-        placed = _with_upstream(as_list(steps))
-        wiring = _Wiring(list(_walk(placed)))
-        return {
+        placed = _with_upstream(as_list(steps), as_list(on_failure))
+        last = _with_upstream(as_list(on_failure), placed)
+        wiring = _Wiring(list(_walk([*placed, *last])))
+        document = {
             "Version": LANGUAGE_VERSION,
             "Metadata": {},
             "Parameters": [
@@ -49,7 +53,10 @@ def write_document(
             ],
             **other_keys,
             "Steps": wiring.wire(step_requests(placed), "Steps"),
-        }, wiring.faults
+        }
+        if last:
+            document["OnFailure"] = wiring.wire(step_requests(last), "OnFailure")
+        return document, wiring.faults
     except RecursionError:
         raise DefinitionError(
             "A step or an input contains itself, or is nested too deep."
@@ -63,10 +70,10 @@ def _walk(items: Sequence[Any]) -> Iterator[Item]:
             yield from _walk(item.steps if isinstance(item, StepCollection) else item.inner_steps)
 
 
-def _with_upstream(steps: list[Item]) -> list[Item]:
+def _with_upstream(steps: list[Item], elsewhere: list[Item]) -> list[Item]:
     """Add the step objects that only `depends_on` names, as the SageMaker SDK does."""
     unvisited = list(_walk(steps))
-    names = {item.name for item in unvisited}
+    names = {item.name for item in [*unvisited, *_walk(elsewhere)]}
     for item in unvisited:
         for entry in [*as_list(item.depends_on), *as_list(getattr(item, "cleans_up", None))]:
             upstream = entry.step if isinstance(entry, StepDependency) else entry

@@ -13,10 +13,9 @@ import attrs
 from callstep.definition.conditions import Condition, load_condition, written
 from callstep.definition.durations import Duration, write_duration
 from callstep.definition.options import without_none
-from callstep.definition.references import LOOP_SUMMARY
+from callstep.definition.references import ENDING_PROPERTIES, LOOP_SUMMARY
 from callstep.definition.types import TriggerCondition
 from callstep.definition.values import Get, Json, Value, load_value, plain
-from callstep.errors import DefinitionError
 
 DependsOn: TypeAlias = "str | Step | StepCollection | StepDependency"
 LoadSteps: TypeAlias = "Callable[[list[Json] | None], list[Step]]"
@@ -47,8 +46,11 @@ class Step(ABC):
     @property
     def properties(self) -> Any:
         """The values that later steps can read."""
-        name = f"{self.step_type.removeprefix('Callstep:')} step '{self.name}'"
-        raise DefinitionError(f"{name} has no properties: nothing can read it.")
+        return self._properties()
+
+    def _properties(self, *names: str, **others: Any) -> SimpleNamespace:
+        gets = {name: Get(f"Steps.{self.name}.{name}") for name in (*ENDING_PROPERTIES, *names)}
+        return SimpleNamespace(**gets, **others)
 
     @property
     def inner_steps(self) -> Sequence[Step | StepCollection]:
@@ -139,7 +141,7 @@ class ConditionStep(Step):
 
     @property
     def properties(self) -> Any:
-        return SimpleNamespace(Outcome=Get(f"Steps.{self.name}.Outcome"))
+        return self._properties("Outcome")
 
     @property
     def inner_steps(self) -> Sequence[Step | StepCollection]:
@@ -297,8 +299,7 @@ class ForEachStep(Step):
 
     @property
     def properties(self) -> Any:
-        names = (*LOOP_SUMMARY, "IterationOutputs", "Selected")
-        return SimpleNamespace(**{name: Get(f"Steps.{self.name}.{name}") for name in names})
+        return self._properties(*LOOP_SUMMARY, "IterationOutputs", "Selected")
 
     @property
     def inner_steps(self) -> Sequence[Step | StepCollection]:

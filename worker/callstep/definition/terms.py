@@ -46,6 +46,11 @@ class Output:
 
 
 @attrs.frozen
+class EndingProperty(Output):
+    """A step's Status or FailureReason, which it has however it ended."""
+
+
+@attrs.frozen
 class Item:
     path: Path  # into the ForEach's current item
 

@@ -172,8 +172,12 @@ class ExecutionVariables:
     PIPELINE_ARN = ExecutionVariable("PipelineArn")
     PIPELINE_EXECUTION_ID = ExecutionVariable("PipelineExecutionId")
     PIPELINE_EXECUTION_ARN = ExecutionVariable("PipelineExecutionArn")
+    # Only the steps in `Pipeline(on_failure=…)` can read these two.
+    FAILED_STEP = ExecutionVariable("FailedStep")
+    FAILURE_REASON = ExecutionVariable("FailureReason")
 
 
+FAILURE_VARIABLES = ("FailedStep", "FailureReason")
 EXECUTION_VARIABLES = tuple(
     value.name
     for value in vars(ExecutionVariables).values()

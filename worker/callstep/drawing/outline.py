@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
+from itertools import product
 from math import ceil
 
 import attrs
@@ -75,21 +76,23 @@ def kind_of(step: PlannedStep) -> str:
 
 def dependency_label(dependency: Dependency) -> str:
     """What a dependency asks for, unless that is plain success."""
-    return (
-        _TRIGGERS[dependency.trigger]
-        if dependency.outcome is None
-        else str(dependency.outcome).lower()
-    )
+    if dependency.outcome is not None:
+        return str(dependency.outcome).lower()
+    return "" if dependency.only_waits else _TRIGGERS[dependency.trigger]
 
 
 def outline(plan: Plan, loop: str | None = None, fold: bool = True) -> Outline:
     """The top level of a plan, or the body of one ForEach."""
-    layers = _layers([planned for planned in plan.steps.values() if planned.loop == loop])
+    if loop:
+        layers = _layers([planned for planned in plan.steps.values() if planned.loop == loop])
+    else:
+        layers = _layers(plan.main_steps) + _layers(plan.on_failure)
     if not fold:
         boxes = [Box([step], number) for number, layer in enumerate(layers) for step in layer]
     else:
         boxes = _bands(layers) if len(layers) > MOST_DOWN else _rows(layers)
-    return Outline(boxes, _arrows(boxes))
+    arrows = _arrows(boxes)
+    return Outline(boxes, arrows if loop else _with_failure_arrows(boxes, arrows))
 
 
 def _layers(steps: list[PlannedStep]) -> list[list[PlannedStep]]:
@@ -137,6 +140,17 @@ def _fold(layer: list[PlannedStep], place: dict[str, int]) -> list[list[PlannedS
     for steps in alike.values():
         groups += [steps] if len(steps) >= _SMALLEST_FOLD else [[step] for step in steps]
     return groups if len(groups) <= MOST_ACROSS else [layer]
+
+
+def _with_failure_arrows(boxes: list[Box], arrows: list[Arrow]) -> list[Arrow]:
+    """Lead from the last main steps to the first on-failure steps."""
+    late = {number for number, box in enumerate(boxes) if box.steps[0].on_failure}
+    inner = [it for it in arrows if (it.source in late) == (it.target in late)]
+    lasts = sorted(set(range(len(boxes))) - late - {it.source for it in inner})[-MOST_ACROSS:]
+    firsts = sorted(late - {it.target for it in inner})
+    drawn = {(it.source, it.target) for it in arrows}
+    pairs = (pair for pair in product(lasts, firsts) if pair not in drawn)
+    return [*arrows, *(Arrow(source, target, "on failure") for source, target in pairs)]
 
 
 def _arrows(boxes: list[Box]) -> list[Arrow]:

@@ -84,7 +84,7 @@ class WorkKind(StrEnum):
     RECOUNT = "recount"  # keep the step, and set only that number
     STOP = "stop"  # go through the top level from `number` on, or a ForEach's items below it
     RESEND = "resend"  # the same
-    ADMIT = "admit"  # start steps that wait for a slot
+    ADMIT = "admit"  # start steps that wait for a slot, or the on-failure steps
 
 
 class Work(NamedTuple):
@@ -227,13 +227,17 @@ class ExecutionRecord:
     request_tokens: list[str] = attrs.Factory(list)  # of the latest stops and retries
     retries: int = 0  # how often it was retried
 
-    unsettled: int = 0  # how many top-level steps have not settled
+    unsettled: int = 0  # how many main steps, or after them on-failure steps, have not settled
     slots: Slots = attrs.Factory(Slots)  # its running steps, against `max_parallel`
     halted_by: str | None = None  # the Fail step that ran
     first_failed: str | None = None  # the name of a step
     first_stopped: str | None = None  # the name of a step
     unhandled_count: int = 0  # how many failures have set off no step
     unhandled: list[str] = attrs.Factory(list)  # the first few of those
+    # Set once the main steps have settled, if the plan has on-failure steps.
+    ending: ExecutionStatus | None = None  # the status that it ends with, whatever happens now
+    failed_step: str | None = None  # the step that `reason` names
+    stops_before_ending: int = 0  # these do not concern the on-failure steps
     stops: int = 0  # how often it was stopped
     stop_grace: int = 0  # how long handlers have to answer the latest stop
     backlog_start: int = 0  # the first page of the work that commits have left for later

@@ -58,6 +58,9 @@ def fetched_key(uri: str, path: str) -> str:
 
 def read_output(record: StepRecord, output: terms.Output) -> Any:
     """Give the value that `output` names in a step's record."""
+    if isinstance(output, terms.EndingProperty):
+        reason = record.reason if record.status is StepStatus.FAILED else None
+        return record.status.value if output.name == "Status" else reason or ""
     if record.status is StepStatus.SKIPPED:
         raise DidNotRun
     subject = f"output '{output.name}' of step '{record.name}'"
@@ -65,6 +68,10 @@ def read_output(record: StepRecord, output: terms.Output) -> Any:
         raise InvalidInput(f"It reads {subject}, which that step did not give.")
     value = outputs[output.name]
     return follow(value, output.path, subject) if output.path else value
+
+
+def _has(record: StepRecord, output: terms.Output) -> bool:
+    return isinstance(output, terms.EndingProperty) or output.name in (record.outputs or {})
 
 
 def _read_into_item(item: Any, path: Path, index: int) -> Any:
@@ -114,7 +121,7 @@ class Resolver:
             case terms.Compare():
                 return self._compare(term)
             case terms.IsNull():
-                value = self.resolve(term.value)
+                value = self._member(term.value)
                 self.comparisons.append(f"{quoted(value)} Equals null is {to_text(value is None)}")
                 return value is None
             case terms.Not():
@@ -138,8 +145,7 @@ class Resolver:
 
     def _read(self, record: StepRecord, output: terms.Output, owner: str | None = None) -> Any:
         """Read an output. `owner` is the ForEach of a child that is read from outside."""
-        lacking = output.name not in (record.outputs or {})
-        if lacking and (owner or output.step) in self.planned.reads_any_ending:
+        if not _has(record, output) and (owner or output.step) in self.planned.reads_any_ending:
             raise NotGiven(f"It reads output '{output.name}', which '{record.name}' did not give.")
         return read_output(record, output)
 
@@ -164,6 +170,8 @@ class Resolver:
             "PipelineArn": execution.pipeline_arn,
             "PipelineExecutionId": execution.id,
             "PipelineExecutionArn": execution.arn,
+            "FailedStep": execution.failed_step or "",
+            "FailureReason": execution.reason or "",
         }[name]
 
     def _item(self, term: terms.Item) -> Any:
@@ -172,11 +180,10 @@ class Resolver:
         return _read_into_item(self.tx.item(self.planned.loop, self.index), term.path, self.index)
 
     def _output(self, term: terms.Output) -> Any:
-        record = self._source(term.step)
-        if (
-            term.name not in (SELECTED_INDEX, SELECTED_ITEM)
-            or not self.tx.plan.steps[term.step].body
-        ):
+        record, is_loop = self._source(term.step), bool(self.tx.plan.steps[term.step].body)
+        if is_loop and term.name == "Status" and self.planned.on_failure:
+            return record.status.value  # A ForEach that never started has no summary.
+        if term.name not in (SELECTED_INDEX, SELECTED_ITEM) or not is_loop:
             return self._read(record, term)
         index = self._selected(record)
         if term.name == SELECTED_INDEX:
@@ -212,8 +219,9 @@ class Resolver:
         names = [instance_name(term.output.step, index) for index in range(count)]
         for index, child in enumerate(self.tx.peek(names)):
             counts = loop.loop is not None and loop.loop.keeps(child, index)
-            lacking = not counts or term.output.name not in (child.outputs or {})
-            is_null = child.status is not StepStatus.SUCCEEDED or (lenient and lacking)
+            lacking = not (counts and _has(child, term.output))
+            gave_none = child.status is not StepStatus.SUCCEEDED and not _has(child, term.output)
+            is_null = gave_none or (lenient and lacking)
             values.append(None if is_null else read_output(child, term.output))
             if (size := size + len(jsontext.dumps(values[-1])) + 1) > limit:
                 what = f"The list of the first {index + 1:,} outputs of ForEach '{term.loop}'"

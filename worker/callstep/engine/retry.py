@@ -31,10 +31,12 @@ def retry(tx: Transaction) -> None:
     execution.status, execution.slots = ExecutionStatus.EXECUTING, Slots()
     execution.ended_at = execution.reason = execution.halted_by = None
     execution.first_failed = execution.first_stopped = None
+    execution.ending = execution.failed_step = None
     execution.unhandled, execution.unhandled_count = [], 0
     tx.note_execution("retried")
-    resets, first = plan_resets(tx, tx.plan.top_level, None)
+    resets, first = plan_resets(tx, tx.plan.main_steps, None)
     execution.unsettled = len(resets)
+    resets += [Work(WorkKind.RESET_ITEMS, step.name) for step in tx.plan.on_failure]
     tx.work += [*resets, *(Work(WorkKind.CONSIDER, name) for name in first)]
 
 

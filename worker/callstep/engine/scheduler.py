@@ -2,10 +2,9 @@
 
 from callstep.definition.plan import PlannedStep, instance_name
 from callstep.definition.types import TriggerCondition
-from callstep.engine import backlog, concurrency, lookups, retry, sweeps, triggers
+from callstep.engine import backlog, concurrency, ending, lookups, retry, sweeps, triggers
 from callstep.engine.kinds import behaviour_of, foreach
 from callstep.engine.records import (
-    ExecutionStatus,
     StepRecord,
     StepStatus,
     WaitReason,
@@ -15,7 +14,6 @@ from callstep.engine.records import (
 from callstep.engine.resolver import DidNotRun, NeedsObject, Resolver
 from callstep.engine.transaction import Transaction
 from callstep.errors import InvalidInput
-from callstep.phrases import shortened
 
 _HANDLES_FAILURE = (TriggerCondition.FAILED, TriggerCondition.ANY)
 _MOST_UNHANDLED = 10
@@ -35,6 +33,8 @@ def advance(tx: Transaction) -> None:
             _do(tx, tx.work.popleft())
         elif tx.changed_loops:
             _advance_loop(tx, next(iter(tx.changed_loops.values())))
+        elif ending.awaits_on_failure(tx) and not execution.has_backlog:  # It may hold resets.
+            ending.begin_on_failure(tx)
         else:
             break
     else:
@@ -42,14 +42,14 @@ def advance(tx: Transaction) -> None:
     if tx.last_work:
         backlog.append(tx, tx.last_work)
         tx.last_work = []
-    if not execution.unsettled and not execution.status.ended:
+    if not (execution.unsettled or execution.status.ended or ending.awaits_on_failure(tx)):
         _conclude(tx)
 
 
 def begin(tx: Transaction) -> None:
     """Make the first steps ready. Records that are settled already stay, and only pass on."""
-    roots = [step.name for step in tx.plan.top_level if not step.upstream]
-    tx.execution.unsettled = len(tx.plan.top_level)
+    roots = [step.name for step in tx.plan.main_steps if not step.upstream]
+    tx.execution.unsettled = len(tx.plan.main_steps)
     tx.assume_untouched(roots)
     tx.ready.extend(roots)
 
@@ -91,7 +91,8 @@ def _leave_the_rest(tx: Transaction) -> None:
         if not record.status.settled:
             tx.save(record).due = tx.now
     tx.changed_loops.clear()
-    if execution.slots.first and execution.slots.has_room(execution.max_parallel):
+    has_room = execution.slots.first and execution.slots.has_room(execution.max_parallel)
+    if has_room or ending.awaits_on_failure(tx):
         tx.work.append(Work(WorkKind.ADMIT))
     backlog.save(tx)
 
@@ -102,6 +103,10 @@ def _pass_on(tx: Transaction, record: StepRecord) -> None:
     concurrency.release(tx, record, step)
     if index is not None:
         foreach.count_child(tx, record, step, index)
+    elif step.on_failure:
+        execution.unsettled -= 1
+        if record.status is StepStatus.FAILED:
+            tx.note_execution("on-failure-failed", f"Step '{record.name}': {record.reason}")
     else:
         execution.unsettled -= 1
         if record.status is StepStatus.FAILED:
@@ -145,7 +150,7 @@ def _admit(tx: Transaction, record: StepRecord, called: bool = False) -> None:
         tx.settle(record, *refusal)
     elif not step.kind.calls_out or concurrency.take_slots(tx, record, step, called):
         start_step(tx, record)
-        if record.status is not StepStatus.SKIPPED:
+        if record.status is not StepStatus.SKIPPED and not step.on_failure:
             _mark_failures_handled(tx, step)
 
 
@@ -175,26 +180,7 @@ def _advance_loop(tx: Transaction, record: StepRecord) -> None:
 
 def _conclude(tx: Transaction) -> None:
     execution = tx.execution
-    stopping = execution.status is ExecutionStatus.STOPPING
-    culprit = next(iter(execution.unhandled), execution.first_failed)
-    if (
-        execution.halted_by
-        and not tx.step(execution.halted_by).handled
-        and not tx.plan.locate(execution.halted_by)[0].loop
-    ):
-        culprit = execution.halted_by
-    if culprit:
-        handled = not (execution.unhandled_count or stopping or execution.halted_by)
-        status = ExecutionStatus.COMPLETED_WITH_FAILURES if handled else ExecutionStatus.FAILED
-        detail = shortened(tx.step(culprit).reason or "", 2048)
-        execution.reason = f"Step '{culprit}' failed" + (f": {detail}" if detail else ".")
-    elif stopping:
-        status = ExecutionStatus.STOPPED
-    elif execution.first_stopped:
-        status = ExecutionStatus.STOPPED
-        execution.reason = f"Step '{execution.first_stopped}' was stopped by its handler."
-    else:
-        status = ExecutionStatus.SUCCEEDED
+    status = ending.final_status(tx)
     execution.status, execution.ended_at = status, tx.now
     execution.backlog_start = execution.backlog_end  # Only a search can be left.
     tx.note_execution("ended", status)

@@ -8,6 +8,7 @@ import attrs
 
 from callstep.definition.graph import reachable
 from callstep.definition.plan import Plan, PlannedStep
+from callstep.definition.terms import EndingProperty
 from callstep.definition.types import TriggerCondition
 from callstep.engine.gates import (
     FORCED,
@@ -93,7 +94,7 @@ def seed(
     selected = set(tx.execution.selected)
     upstream = reachable(selected, lambda name: plan.steps[name].upstream)
     check = GateCheck(plan, selected, by_hand, parameters, origin)
-    for step in plan.top_level:
+    for step in plan.main_steps:
         if step.name in selected:
             continue
         earlier = source.get(step.name) if step.name in upstream else None
@@ -128,6 +129,8 @@ def _check_names(plan: Plan, selected: set[str], by_hand: GivenOutputs) -> None:
             raise InvalidInput(
                 f"The pipeline has no step '{name}'.{did_you_mean(name, plan.steps)}"
             )
+        if plan.steps[name].on_failure:
+            raise InvalidInput(f"Step '{name}' is in on_failure, and runs only after a failure.")
         if loop := plan.steps[name].loop:
             raise InvalidInput(f"Step '{name}' runs only as part of ForEach '{loop}'. Name that.")
         if name in selected and name in by_hand:
@@ -175,7 +178,7 @@ def _check_inputs(tx: Transaction) -> None:
             for dependency in owner.dependencies
             if dependency.trigger is TriggerCondition.COMPLETED
         }
-        for output in step.reads:
+        for output in (it for it in step.reads if not isinstance(it, EndingProperty)):
             if output.step in required and output.step not in selected:
                 name = output.name or "InputItemCount"
                 if name not in (tx.step(output.step).outputs or {}):

@@ -30,8 +30,10 @@ _ENDINGS = {
 
 def unmet_dependencies(tx: Transaction, step: PlannedStep, index: int | None) -> Refusal | None:
     """Give the status and reason of a step that will not run. Blocked outweighs Skipped."""
+    if step.on_failure and tx.execution.ending is not ExecutionStatus.FAILED:
+        return StepStatus.SKIPPED, "It runs only if the execution ends Failed."
     tx.load(instance_name(name, index) for name in step.upstream)
-    selected = tx.execution.selected if index is None else None
+    selected = tx.execution.selected if index is None and not step.on_failure else None
     if selected is not None and (reason := _blocked_across_gap(tx, step, set(selected))):
         return StepStatus.BLOCKED, reason
     skipped = None
@@ -52,13 +54,16 @@ def unmet_dependencies(tx: Transaction, step: PlannedStep, index: int | None) ->
 def refusal_after_stop(tx: Transaction, step: PlannedStep) -> Refusal | None:
     """Refuse all but clean-up after a Fail step or a stop. A body counts as its ForEach does."""
     execution = tx.execution
-    if not execution.halted_by and execution.status is not ExecutionStatus.STOPPING:
+    halted_by, stopped = execution.halted_by, execution.status is ExecutionStatus.STOPPING
+    if step.on_failure:  # Only what happens in their own time holds these back.
+        halted_by, stopped = None, execution.stops > execution.stops_before_ending
+    if not (halted_by or stopped):
         return None
-    triggers = {dependency.trigger for dependency in step.dependencies}
+    triggers = step.triggers
     if step.loop and tx.step(step.loop).status is not StepStatus.STOPPING:
-        triggers |= {dependency.trigger for dependency in tx.plan.steps[step.loop].dependencies}
-    if execution.halted_by and TriggerCondition.ALWAYS not in triggers:
-        return StepStatus.BLOCKED, f"Fail step '{execution.halted_by}' ended the execution."
+        triggers |= tx.plan.steps[step.loop].triggers
+    if halted_by and TriggerCondition.ALWAYS not in triggers:
+        return StepStatus.BLOCKED, f"Fail step '{halted_by}' ended the execution."
     return None if triggers & _AFTER_A_STOP else (StepStatus.BLOCKED, "The execution was stopped.")
 
 

@@ -122,7 +122,14 @@ def decode_execution(id: str, text: str, strict: bool = True) -> ExecutionRecord
             )
         if fields["format"] != FORMAT:
             raise ValueError(f"it has format {fields['format']}")
-        return build(ExecutionRecord, fields, strict, status=ExecutionStatus, slots=slots)
+        return build(
+            ExecutionRecord,
+            fields,
+            strict,
+            status=ExecutionStatus,
+            ending=ExecutionStatus,
+            slots=slots,
+        )
 
 
 def decode_task(text: str, values_of: Callable[[str], Values]) -> tasks.OutboxTask:

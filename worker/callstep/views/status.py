@@ -185,6 +185,8 @@ def _why_pending(
 ) -> str:
     names = (instance_name(name, index) for name in planned.upstream)
     awaited = [name for name in names if name not in records or not records[name].status.settled]
+    if planned.on_failure and not head.ending:
+        return "Runs if the execution fails."
     if head.status.ended:
         return "Its item was never started."
     return f"Waits for {listed(awaited)}." if awaited else "Waits for its item's turn."
