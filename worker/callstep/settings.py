@@ -90,6 +90,17 @@ class Settings:
     artifact_root: str | None = _setting(
         None, "Where artifacts and large messages go, such as s3://…; embedded mode has a default."
     )
+    events_url: str | None = _setting(
+        None, "Webhooks, SQS queues and EventBridge buses that get events.", secret=True
+    )
+    events_secret: str | None = _setting(
+        None, "The base64 key that signs webhooks, or none.", secret=True
+    )
+    pages_url: str | None = _setting(
+        None,
+        "Where people open the pages, for the links in events.",
+        _matching(r"https?://[^\s@?#<>|]+", "an http(s) URL with no user, query or fragment"),
+    )
     keys_file: str | None = _setting(None, "A TOML file of access keys and their roles.")
     retention: int | None = _setting(
         None, "How long ended executions are kept, such as P30D.", parse_duration

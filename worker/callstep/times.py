@@ -23,6 +23,10 @@ def to_iso(moment: int) -> str:
     return to_datetime(moment).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+def to_iso_seconds(moment: int) -> str:
+    return to_datetime(moment).isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
 def spoken(span: int) -> str:
     """A span as a person would say it: "340 ms", "2.5 s", "3 h 20 min"."""
     for unit, name, part, part_name in (

@@ -13,11 +13,15 @@ from callstep.errors import CallstepError, Unreachable
 
 REGION = re.compile(r"[a-z]{2,4}(?:-[a-z]+)+-\d+")
 
-# SQS is called from loops that retry by themselves, and a Lambda function must not be run twice
-# behind the engine's back. The read timeouts outlast our longest poll, 5 s, and the longest
-# synchronous call, 30 minutes after the function has started.
+# SQS and EventBridge are called from loops that retry by themselves, and a Lambda function must not
+# be run twice behind the engine's back. The read timeouts outlast our longest poll, 5 s, and the
+# longest synchronous call, 30 minutes after the function has started.
 _CONFIGS: dict[str, dict[str, Any]] = {
     "sqs": {
+        "retries": {"total_max_attempts": 1},
+        "read_timeout": 8,
+    },
+    "events": {
         "retries": {"total_max_attempts": 1},
         "read_timeout": 8,
     },

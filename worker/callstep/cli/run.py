@@ -1,5 +1,6 @@
 """`callstep run` and `callstep demo`."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,7 @@ from callstep.cli.terminal import json_option, print_table, remark, say
 from callstep.core.executions import Executions, StartOptions
 from callstep.core.pipelines import PipelineDetails, Pipelines
 from callstep.engine.casts import bind_parameters
-from callstep.settings import Settings
+from callstep.settings import Settings, variable
 from callstep.views.status import ExecutionView
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ _DEMO = Path(__file__).parents[1] / "demo" / "digits.py"
     "task_broker_url",
     "task_broker_options",
     "task_backend_url",
+    "events_url",
     "stop_grace",
     "log_level",
     "log_format",
@@ -77,6 +79,7 @@ def demo(parameters: dict[str, str], no_cache: bool, as_json: bool) -> None:
     It always runs in embedded mode, and keeps its state in .callstep/ here. Its parameters are
     Seed, Neighbours and MinAccuracy.
     """
+    os.environ.pop(variable("events_url"), None)
     remark("Starting mocked SQS and a Celery worker. Nothing leaves this machine.")
     report = _run(str(_DEMO), parameters, (), no_cache, None, as_json, embedded=True, replace=False)
     if not as_json:

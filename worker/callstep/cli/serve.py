@@ -179,7 +179,13 @@ def _access(
 )
 @json_option
 @settings_options(
-    "artifact_root", "account_id", "stop_grace", "strict_aws", "log_format", "log_level"
+    "artifact_root",
+    "events_url",
+    "account_id",
+    "stop_grace",
+    "strict_aws",
+    "log_format",
+    "log_level",
 )
 @jobs_option()
 def dev(port: int, modules: tuple[str, ...], as_json: bool, launcher: "Launcher | None") -> None:

@@ -25,6 +25,8 @@ from callstep.runtime.app import POOL_SIZE, worker_app
     "task_broker_url",
     "task_broker_options",
     "task_backend_url",
+    "events_url",
+    "pages_url",
     "retention",
     "artifact_root",
     "log_format",

@@ -15,6 +15,7 @@ import attrs
 
 from callstep import logs
 from callstep.clock import Clock, wall_clock
+from callstep.core.notifications import has_ended, notifications_of
 from callstep.definition.plan import Plan
 from callstep.engine.events import Event, Start, StepEvent, Stop, TimerFired, apply
 from callstep.engine.records import ExecutionRecord
@@ -25,6 +26,7 @@ from callstep.errors import Damaged, DefinitionError, InvalidInput, NotFound, Un
 from callstep.settings import Settings
 from callstep.store import StateStore
 from callstep.store.backend import Write
+from callstep.store.outcomes import note_end
 from callstep.store.pipelines import PipelineRecord, note_start
 from callstep.store.snapshot import Outdated, Snapshot
 from callstep.times import SECOND
@@ -101,7 +103,7 @@ class Committer:
         """Commit a new execution. Return False if its id is taken, or its pipeline has changed."""
         snapshot = self.store.executions.new(execution)
         apply(tx := self._transaction(snapshot), start)
-        write = snapshot.write(tx.change, tx.now, None)
+        write = self._write_of(snapshot, tx, None)
         note_start(write, pipeline, execution.version, execution.arn)
         if made := self.store.slices.create(execution.id, write, tx.now, self.budget.bytes):
             _log_history(tx)
@@ -140,6 +142,16 @@ class Committer:
             problem = "Its definition is damaged, or needs a newer release of Callstep."
             raise Damaged(f"{problem} {error}") from None
         return Transaction(plan, head, snapshot, self.clock(), self.new_token, self.budget)
+
+    def _write_of(self, snapshot: Snapshot, tx: Transaction, held_until: int | None) -> Write:
+        """Give the write that stores a transaction, with its metrics and its notifications."""
+        write = snapshot.write(tx.change, tx.now, held_until)
+        if tx.execution.ended_at is not None and has_ended(tx):
+            note_end(write, tx.execution)
+        if self.store.notifications.are_wanted(tx.now):
+            for notification in notifications_of(tx, snapshot.stored_status):
+                self.store.notifications.add(write, notification)
+        return write
 
     def _try(self, work: _Round) -> None:
         """Read, decide and write once for each execution that has events pending."""
@@ -182,7 +194,7 @@ class Committer:
             if tx.change:
                 # Deciding may have taken long, so the lease counts from now.
                 held_until = self.clock() + LEASE if work.hold else None
-                write = snapshot.write(tx.change, tx.now, held_until)
+                write = self._write_of(snapshot, tx, held_until)
                 write.frees_space = all(isinstance(events[each], Stop) for each in applied)
                 return _Decision(tx, applied, write)
             work.committed.executions[id] = tx.execution

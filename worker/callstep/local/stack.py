@@ -1,5 +1,6 @@
 """Starts a folder's embedded stack, or attaches to the `callstep dev` that runs it."""
 
+import logging
 import os
 import secrets
 import sys
@@ -8,11 +9,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from wsgiref.types import WSGIApplication
 
 import attrs
 
+from callstep import logs
 from callstep.api.access import Access, Key, Keys
 from callstep.aws.clients import default_region
 from callstep.core.committer import Committer
@@ -40,6 +42,7 @@ _REPLY_QUEUE = "callstep-replies"
 _JOB_QUEUE = "callstep-jobs"
 _START_SECONDS = 60
 _KILL_AFTER_SECONDS = 30
+_FLUSH_SECONDS = 5
 
 
 @attrs.frozen
@@ -156,13 +159,27 @@ def running_stack(
         yield stack
 
 
-def _enter(exits: ExitStack, folder: Path, endpoint: str, region: str, key: Key | None) -> Stack:
+def _event_settings(pages_url: str | None) -> dict[str, Any]:
+    """Read the shell's receivers, unless it names a store: they then belong to that one."""
+    shell = Settings.load()
+    if not shell.store_url:
+        own = {"events_url": shell.events_url, "events_secret": shell.events_secret}
+        return own | {"pages_url": shell.pages_url or pages_url}
+    if shell.events_url:
+        message = "Embedded mode ignores CALLSTEP_EVENTS_URL while CALLSTEP_STORE_URL is set."
+        logs.event("events.ignored", message, logging.WARNING)
+    return {}
+
+
+def _enter(
+    exits: ExitStack, folder: Path, endpoint: str, region: str, key: Key | None, **more: Any
+) -> Stack:
     exits.enter_context(mocked_environment(endpoint, region, **key_variables(key)))
     advice = "Make the client inside the handler or `with embedded()`, with no endpoint_url."
     exits.enter_context(restricted_boto3(endpoint, advice))
     settings = Settings.load()
     root = settings.artifact_root or str(folder / "artifacts")
-    committer = open_embedded(folder, attrs.evolve(settings, artifact_root=root))
+    committer = open_embedded(folder, attrs.evolve(settings, artifact_root=root, **more))
     exits.callback(committer.store.close)
     exits.enter_context(using(committer))
     replies = f"{endpoint}/{settings.account_id}/{_REPLY_QUEUE}"
@@ -183,7 +200,9 @@ def _start(
     gateway = Gateway(region, folder / "s3", _own_app, key)
     exits.callback(gateway.close)
     gateway.clear()
-    stack = _enter(exits, folder, exits.enter_context(serving(gateway, port)), region, key)
+    endpoint = exits.enter_context(serving(gateway, port))
+    events = _event_settings(endpoint if lasting else None)
+    stack = _enter(exits, folder, endpoint, region, key, **events)
     stack = attrs.evolve(stack, gateway=gateway)
     stack.committer.store.resources.set_job_routes({})
     resend_waiting(stack.committer)
@@ -232,6 +251,7 @@ def _celery_worker(committer: Committer, transports: Transports) -> Iterator[Wor
             raise Unreachable(f"The embedded worker did not start in {_START_SECONDS} s.")
         yield worker
     finally:
+        worker.notifier.flush(_FLUSH_SECONDS)
         # The mock goes with this process, so there is nothing to hand back to it.
         worker.stop(patience=0.1)
         threading.Thread(target=celery.stop, daemon=True).start()

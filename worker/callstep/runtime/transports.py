@@ -36,6 +36,7 @@ from callstep.errors import CallstepError, InvalidInput, Unreachable
 from callstep.messages import MAX_MESSAGE_BYTES, Reply, ReplyStatus
 from callstep.phrases import listed
 from callstep.runtime.artifact_root import ArtifactRoot
+from callstep.runtime.receivers import Receiver
 
 
 @attrs.define
@@ -130,6 +131,7 @@ class Transports:
     # Checks a cached step's input files.
     digest_files: Callable[[list[str]], dict[str, str]] = _digest_files
     digest_artifacts: Callable[[list[str]], str] = _digest_artifacts  # and its outputs
+    receivers: Sequence[Receiver] = ()  # of notifications, beside those in the settings
     root: ArtifactRoot = attrs.Factory(ArtifactRoot)  # the worker sets it, from its settings
 
     def perform(self, tasks: Sequence[OutboxTask]) -> Performed:

@@ -19,7 +19,9 @@ from callstep.errors import InvalidInput
 from callstep.runtime.artifact_root import ArtifactRoot
 from callstep.runtime.faults import commit_or_set_aside, resume_all
 from callstep.runtime.maintenance import remove_expired
+from callstep.runtime.notifier import Notifier
 from callstep.runtime.outbox_sender import Executors, OutboxSender
+from callstep.runtime.receivers import configured_receivers
 from callstep.runtime.reply_consumer import ReplyConsumer, Taken
 from callstep.runtime.transports import Transports
 from callstep.runtime.watermark import watermark
@@ -91,6 +93,8 @@ class Worker:
         self._root = ArtifactRoot(committer.settings.artifact_root, lambda: self._store.id)
         transports = attrs.evolve(transports, root=self._root)
         self.outbox = OutboxSender(committer, transports, self.threads, executors)
+        receivers = [*configured_receivers(committer.settings), *transports.receivers]
+        self.notifier = Notifier(committer, receivers, self.threads, executors.quick)
 
     def claim_tasks(self) -> None:
         """Claim the outbox's tasks that are due."""
@@ -194,7 +198,7 @@ class Worker:
 
             for prefix in ("commit", "sync", "task-results", "schedule", "report", "receive"):
                 self.threads.join(prefix, left)
-            while self.outbox.is_sending() and left():
+            while (self.outbox.is_sending() or self.notifier.is_sending) and left():
                 time.sleep(0.01)
             if self.replies and not self.replies.outage.ongoing:
                 self.replies.finish()
@@ -214,6 +218,7 @@ class Worker:
         self.threads.run("schedule", self._schedule, vital=True)
         self.threads.every(_TICK_SECONDS, "report", self._renew_and_report, vital=True)
         self.threads.every(1, "resume", self.resume)
+        self.threads.every(_TICK_SECONDS, "notify", self.notifier.run_round)
         self.threads.run("listen", self._listen)
         for source in self._sources:
             source.start()
@@ -234,6 +239,8 @@ class Worker:
             return
         if not self._store.embedded:  # Clients then need no job queue in their own settings.
             self._store.resources.set_job_routes(self.committer.settings.job_queues)
+        self.notifier.run_round()  # From now on, every process knows whether events are wanted.
+        self._store.outcomes.note_earlier_successes(self._store.pipelines.names())
         self.maintain()  # First, since a store that is full refuses the report.
         self.report()
         for risk in risks:

@@ -14,6 +14,8 @@ JOB_ROUTES = "job-routes"  # "routes" -> the workers' job queues, by patterns of
 PACKAGE_VERSIONS = "package-versions"  # model package group -> its latest version
 PACKAGE_REQUESTS = "package-requests"  # the name of an attempt -> the package that it made
 SET_ASIDE = "set-aside"  # execution id -> why it cannot go on
+RECEIVERS = "receivers"  # "names" -> those that get notifications; absent until a worker has run
+NEW_NOTIFICATIONS = "new-notifications"  # key -> a notification that is in no receiver's lane yet
 
 # Indexes: member -> a moment.
 STARTED = "started"  # every execution
@@ -26,6 +28,8 @@ DELETING = "deleting"  # executions that have rows and no head, by when those ma
 DEAD_LETTERS_BY_TIME = "dead-letters-by-time"
 CACHE_EXPIRY = "cache-expiry"  # "<pipeline>/<cache key>" of each entry that expires
 DELETIONS = "deletions"  # "<pipeline>/<request token>", so that a deletion can be repeated
+NEW_NOTIFICATIONS_BY_TIME = "new-notifications-by-time"
+RECEIVER_LEASES = "receiver-leases"  # receivers, by when a worker may next send to them
 STEP_INDEXES = (WAITING, DEADLINES, TIMERS, CONTINUATIONS)
 
 # Fields of an execution's table, beside "step:<name>".
@@ -62,6 +66,31 @@ def definitions(pipeline: str) -> str:
 def last_runs(pipeline: str) -> str:
     """Table: version number -> the ARN of its latest execution."""
     return f"last-runs:{pipeline}"
+
+
+def outcomes(pipeline: str) -> str:
+    """Table: counts of its executions by final status, its last success and its last duration."""
+    return f"outcomes:{pipeline}"
+
+
+def receiver(name: str) -> str:
+    """Table: how the deliveries to a receiver of notifications have gone."""
+    return f"receiver:{name}"
+
+
+def notifications(receiver: str) -> str:
+    """Table: key -> a notification that the receiver has not taken yet."""
+    return f"notifications:{receiver}"
+
+
+def notifications_by_time(receiver: str) -> str:
+    """Index: those keys, by the time of the change."""
+    return f"notifications-by-time:{receiver}"
+
+
+def notifications_due(receiver: str) -> str:
+    """Index: those keys, by when to try them."""
+    return f"notifications-due:{receiver}"
 
 
 def cache(pipeline: str) -> str:

@@ -49,6 +49,7 @@ class Snapshot:
         self, backend: Backend, values: Values, id: str, head: str, revision: str | None
     ) -> None:
         self.is_set_aside = False
+        self.stored_status: ExecutionStatus | None = None  # set when `execution` is first read
         self._backend, self._values = backend, values
         self._id, self._head, self._revision = id, head, revision
         self._table = keys.execution(id)
@@ -60,6 +61,7 @@ class Snapshot:
     def execution(self) -> ExecutionRecord:
         execution = decode_execution(self._id, self._head)
         self._ranks[self._id] = execution_ranks(execution) if self._revision else {}
+        self.stored_status = execution.status if self._revision else None
         return execution
 
     def prime(self, names: Iterable[str], texts: Iterable[str | None]) -> None:

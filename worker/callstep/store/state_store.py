@@ -10,7 +10,9 @@ from callstep.store.backend import Backend, Write
 from callstep.store.cache import CacheStore
 from callstep.store.dead_letters import DeadLetterStore
 from callstep.store.executions import ExecutionStore
+from callstep.store.notifications import NotificationStore
 from callstep.store.outbox import Outbox
+from callstep.store.outcomes import OutcomeStore
 from callstep.store.pipelines import PipelineStore
 from callstep.store.resources import ResourceStore
 from callstep.store.set_aside import SetAsideStore
@@ -28,6 +30,8 @@ class StateStore:
         self.set_aside = SetAsideStore(backend)
         self.cache = CacheStore(backend)
         self.outbox = Outbox(backend, self.executions.large_values)
+        self.notifications = NotificationStore(backend)
+        self.outcomes = OutcomeStore(backend, self.executions)
         self.dead_letters = DeadLetterStore(backend)
         self.workers = WorkerStore(backend)
         self.resources = ResourceStore(backend)

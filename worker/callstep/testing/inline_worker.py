@@ -7,13 +7,14 @@ import os
 import shutil
 import tempfile
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import attrs
 
 from callstep.clock import wall_clock
 from callstep.core.committer import Committer, new_token
 from callstep.runtime.outbox_sender import Executors
+from callstep.runtime.receivers import Document, Receiver
 from callstep.runtime.transports import Transports
 from callstep.runtime.worker import Worker
 from callstep.settings import Settings
@@ -44,13 +45,23 @@ class InlineWorker:
         self.committer = Committer(store, settings, self.clock, lambda: f"{stem}{next(numbers):06}")
         self._calls: deque[Callable[[], object]] = deque()
         executors = Executors(self._calls.append, self._calls.append, slow_size=64)
+        self.events: list[Document] = []  # all that a receiver would have got
+        transports = attrs.evolve(transports, receivers=[Receiver("test-kit", self._keep, 100)])
         self.worker = Worker(self.committer, transports, executors, poll_seconds=0)
+        self.worker.notifier.run_round()
         self._exchange = exchange
 
     def drain(self) -> None:
         """Do all that can be done now. As in a worker, replies are read before timeouts fire."""
         while self._send() or self._exchange() or self._receive() or self.worker.fire_timers():
             pass
+        self.worker.notifier.run_round()
+        while self._calls:
+            self._calls.popleft()()
+
+    def _keep(self, events: Sequence[Document]) -> list[None]:
+        self.events += events
+        return [None] * len(events)
 
     def _send(self) -> bool:
         self.worker.claim_tasks()

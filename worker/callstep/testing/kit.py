@@ -127,7 +127,13 @@ class Kit:
     def result(self, execution: Execution) -> Result:
         """Drain, then give the execution and its steps as they stand."""
         self.drain()
-        return result_of(self._worker.committer, execution.id)
+        return result_of(self._worker.committer, execution.id, self._worker.events)
+
+    @property
+    def events(self) -> list[dict[str, Any]]:
+        """Drain, then give every event so far, oldest first, as a webhook would have got it."""
+        self._worker.drain()
+        return list(self._worker.events)
 
     @property
     def _worker(self) -> InlineWorker:

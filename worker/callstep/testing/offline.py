@@ -72,7 +72,7 @@ def run_pipeline(
             if clock.now == stop_at and world.drain():
                 Executions(committer).stop(world.execution)
                 stop_at = None
-        return result_of(committer, world.execution)
+        return result_of(committer, world.execution, world.worker.events)
 
 
 def _digest_without_s3(uris: list[str]) -> dict[str, str]:

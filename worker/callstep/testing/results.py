@@ -1,5 +1,6 @@
 """What became of an execution, in a form that is easy to assert on."""
 
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -34,6 +35,7 @@ class Result:
     reason: str | None
     elapsed: timedelta
     steps: dict[str, StepResult]
+    events: list[dict[str, Any]] = attrs.field(factory=list, eq=False)  # as a webhook gets them
 
     @property
     def statuses(self) -> dict[str, str]:
@@ -58,7 +60,9 @@ class Result:
         return f"<{self.status} after {self.elapsed}.{reason} ({listed(steps)})>"
 
 
-def result_of(committer: Committer, execution: str) -> Result:
+def result_of(
+    committer: Committer, execution: str, events: Iterable[dict[str, Any]] = ()
+) -> Result:
     found = view_execution(committer, execution)
     head = found.execution
     return Result(
@@ -66,6 +70,7 @@ def result_of(committer: Committer, execution: str) -> Result:
         reason=head.reason,
         elapsed=timedelta(milliseconds=(head.ended_at or found.now) - head.created_at),
         steps={step.record.name: _step_result(step, head.created_at) for step in found.steps},
+        events=[event for event in events if head.arn in event["resources"]],
     )
 
 
