@@ -175,6 +175,7 @@ def test_retention_spares_what_runs_or_is_young_and_deletion_leaves_no_key(
     harness, store, store_settings
 ):
     harness.committer.settings = attrs.evolve(store_settings, retention=DAY)
+    store.notifications.register([], harness.now)  # As a worker with no receivers does.
     body = CallbackStep("each", "q", {"item": CurrentItem()}, cache_config=CacheConfig(True, "P9D"))
     old, young, running = (harness.start(ForEachStep("loop", [1], 1, [body])) for _ in range(3))
     consume(harness.committer, [harness.success(old, "each-0"), harness.message("?", "bad")], list)
@@ -192,4 +193,4 @@ def test_retention_spares_what_runs_or_is_young_and_deletion_leaves_no_key(
     Pipelines(harness.committer).delete("p", request_token="t")
     harness.now += DAY
     maintenance.remove_expired(harness.committer)
-    assert keys_in(store, store_settings.namespace) == {"meta", "counters"}
+    assert keys_in(store, store_settings.namespace) == {"meta", "counters", "receivers"}

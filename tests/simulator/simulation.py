@@ -73,6 +73,7 @@ class Simulation:
         pipeline = PipelineRecord(name=PIPELINE, arn=arn, created_at=0, modified_at=0)
         version = VersionRecord(number=1, definition=definition, created_at=0)
         store.pipelines.save(None, pipeline, version, graph.definition)
+        store.notifications.register([], world.now)
         # Compiling again in every process would take most of a seed's time.
         self.compiled = graph.definition, store.pipelines.plan(PIPELINE, definition)
         self.ledger = Ledger(world)
