@@ -53,9 +53,9 @@ pipeline = Pipeline("sums", parameters=[by], steps=[first, second])
 """
 
 
-def callstep(*words, code=0, env=None):
+def callstep(*words, code=0, env=None, typed=None):
     result = CliRunner().invoke(
-        main, [str(word) for word in words], env=env, catch_exceptions=False
+        main, [str(word) for word in words], env=env, input=typed, catch_exceptions=False
     )
     assert result.exit_code == code, result.output
     return result

@@ -92,3 +92,11 @@ def test_an_answer_after_a_stop_is_too_late(installed, id):
 def test_an_unknown_token_or_a_bare_id_is_refused(id):
     assert "No step has this token" in callstep("reply", "0123456789", code=1).stderr
     assert "ID/STEP" in callstep("reply", id, code=2).stderr
+
+
+def test_ask_prompts_for_each_missing_output_until_it_fits(installed, id):
+    callstep("reply", f"{id}/review", "--ask", *GOOD, typed="n\n", code=1)
+    assert record(installed, id, "review").open_attempt
+    said = callstep("reply", f"{id}/review", "--ask", "-o", "extra=[1]", typed="half\n0.5\ny\n")
+    assert "must be of type Float" in said.stderr
+    assert record(installed, id, "review").outputs == {"share": 0.5, "extra": [1]}

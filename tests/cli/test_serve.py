@@ -1,6 +1,7 @@
 import json
 import re
 import resource
+import runpy
 import signal
 import socket
 import subprocess
@@ -12,6 +13,8 @@ from urllib.request import Request, urlopen
 import boto3
 import pytest
 
+from callstep import demo
+from callstep.demo import digits
 from tests.api.support import (
     QUEUE,
     create,
@@ -198,3 +201,13 @@ def test_idle_connections_do_not_lock_out_the_health_check(tmp_path, sqlite):
             idle.enter_context(socket.create_connection(("127.0.0.1", urlsplit(url).port), 30))
         with urlopen(f"{url}/healthz", timeout=30) as answer:
             assert answer.status == 200
+
+
+def test_dev_runs_the_demo_once_it_is_stored_and_leaves_a_copy_of_it_alone(tmp_path):
+    with callstep(tmp_path, "dev", "--port", 0) as dev:
+        api = sagemaker(url_in(dev, "export AWS_ENDPOINT_URL="))
+        assert ended(tmp_path, "submit", demo.MODULE)[0] == 0
+        arn = api.start_pipeline_execution(PipelineName=demo.PIPELINE)["PipelineExecutionArn"]
+        eventually(lambda: status(api, arn) != "Executing")
+        assert status(api, arn) == "Succeeded", dev.log()
+    assert runpy.run_path(digits.__file__, run_name="digits")["QUEUE"] != digits.QUEUE

@@ -1,8 +1,9 @@
 import pytest
 
+from callstep import CallbackStep, ForEachStep, Pipeline
 from callstep.core.executions import Executions
 from callstep.messages import ReplyStatus
-from tests.cli.support import answer, callstep, data, fan, sales, started
+from tests.cli.support import QUEUE, answer, callstep, data, fan, sales, started
 
 
 def words(result):
@@ -82,3 +83,24 @@ def test_following_exits_as_the_execution_ended(installed):
     Executions(installed).stop(stopped)
     assert "Succeeded after" in callstep("show", id, "--follow").stdout
     assert "Stopped after" in callstep("show", stopped, "--follow", code=1).stdout
+
+
+def test_a_foreach_child_shows_its_item_and_each_row_a_short_form(installed):
+    long = f"s3://lake/{'deep/' * 30}part-7.csv"
+    body = [CallbackStep("load", QUEUE, {}, {})]
+    loop = ForEachStep("each", [{"day": 3}, long], for_each_body=body)
+    id = started(installed, Pipeline("p", steps=[loop]))
+    assert f'Item "{long}" ' in words(callstep("show", id, "load-1"))
+    for shown in (words(callstep("show", id)), words(callstep("show", id, "each"))):
+        assert ('[{"day": 3}]' in shown, "part-7.csv]" in shown, long in shown) == (
+            True,
+            True,
+            False,
+        )
+    assert data("show", id, "load-0")["item"] == {"day": 3}
+    assert data("show", id)["steps"]["load-1"]["item"] == long
+
+
+def test_an_id_is_found_with_the_quotes_that_it_was_copied_with(installed):
+    head = Executions(installed).get(started(installed, sales()))
+    assert data("show", f'"{head.id}",')["id"] == head.id

@@ -4,6 +4,7 @@ from callstep import (
     CallbackStep,
     ConditionEquals,
     ConditionGreaterThan,
+    ConditionGreaterThanOrEqualTo,
     ConditionIn,
     ConditionLessThan,
     ConditionNot,
@@ -99,8 +100,20 @@ def test_unlike_types_that_only_the_execution_learns_fail_the_condition(value):
     assert "compares unlike types" in decided([ConditionEquals(V, 1)], value).reason
 
 
-def test_a_condition_records_the_comparison_that_it_made():
-    assert decided([ConditionGreaterThan(V, 0.9)], 0.8).reason == "0.8 GreaterThan 0.9 is false."
+@pytest.mark.parametrize(
+    ("condition", "value", "words"),
+    [
+        (ConditionGreaterThanOrEqualTo(V, 0.95), 0.9749303621169917, "v 0.975 ≥ 0.95."),
+        (ConditionGreaterThanOrEqualTo(V, 0.95), 0.9499871234, "v 0.94999 is not ≥ 0.95."),
+        (ConditionGreaterThan(V, 0.9505), 0.8, "v 0.8 is not > 0.9505."),
+        (ConditionLessThan(100, V), 12345.678912, "100 < v 12345.679."),
+        (ConditionEquals(V, 0.3), 0.1 + 0.2, "v 0.30000000000000004 ≠ 0.3."),
+        (ConditionEquals(V, "東京"), "東京", 'v "東京" = "東京".'),
+        (ConditionEquals(V, "a"), "a\u200b\u202e\x7f", 'v "a\\u200b\\u202e\\u007f" ≠ "a".'),
+    ],
+)
+def test_a_condition_words_its_comparison_as_a_person_would(condition, value, words):
+    assert decided([condition], value).reason == words
 
 
 def test_json_get_reads_when_the_step_is_about_to_start():

@@ -93,6 +93,9 @@ def test_members_are_ordered_by_exact_rank_and_then_by_name(backend):
     assert backend.ranked("i", high=3, limit=2, descending=True) == [("b", 3), ("a", 3)]
     assert backend.ranked("i", limit=0) == []
     assert (backend.count("i"), backend.count("none")) == (5, 0)
+    for _, rank in backend.ranked("i", limit=5):
+        assert backend.count("i", low=rank) == len(backend.ranked("i", low=rank, limit=5))
+        assert backend.count("i", high=rank) == len(backend.ranked("i", high=rank, limit=5))
 
 
 def test_claim_takes_the_lowest_that_are_due_until_their_lease_ends(backend):

@@ -8,6 +8,7 @@ from itertools import islice
 
 _MOST_NAMES = 12
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_JOINERS = "\u200c\u200d"  # Persian words and some emoji are written with them.
 _TICKET = re.compile(r"callstep\.\d+\.Wy[A-Za-z0-9_-]*")  # "Wy" begins a JSON list in base64
 
 
@@ -34,8 +35,18 @@ def shortened(text: str, most: int) -> str:
 
 
 def quoted(value: object, most: int = 80) -> str:
-    """Show a user's value as JSON, cut to a length that fits in a sentence."""
-    return shortened(json.dumps(value, default=repr), most)
+    """Show a user's value as JSON that fits in a sentence. Only what cannot be seen is escaped."""
+    text = json.dumps(value, default=repr, ensure_ascii=False)[: most + 1]
+    return shortened("".join(map(_visible, text)), most)
+
+
+def _visible(letter: str) -> str:
+    return letter if letter.isprintable() or letter in _JOINERS else json.dumps(letter)[1:-1]
+
+
+def unquoted(pasted: str) -> str:
+    """Drop the spaces, quotes and comma that come along when a name is copied from JSON."""
+    return pasted.strip().strip("\"'`\u201c\u201d\u2018\u2019, ")
 
 
 def printable(text: str) -> str:

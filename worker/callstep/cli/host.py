@@ -12,7 +12,7 @@ import click
 from callstep.cli.follow import Show, display, follow
 from callstep.cli.signals import handled
 from callstep.cli.stores import opened
-from callstep.cli.summaries import pipeline_and_version, report_json, took
+from callstep.cli.summaries import execution_took, pipeline_and_version, report_json
 from callstep.cli.terminal import coloured, print_json, remark, say, warnings_shown
 from callstep.core.committer import Committer
 from callstep.core.executions import Executions
@@ -125,7 +125,7 @@ def _leave(id: str, owned: bool) -> NoReturn:
 def _say_ending(report: ExecutionView) -> None:
     execution = report.execution
     cached = sum(step.label.word == "Cached" for step in report.steps)
-    time = took(execution.created_at, execution.ended_at, report.now)
+    time = execution_took(execution, report.now)
     from_cache = f", with {counted(cached, 'step')} from the cache" if cached else ""
     click.echo(f"{coloured(execution.status)} after {time}{from_cache}.")
     if execution.status is not ExecutionStatus.SUCCEEDED:

@@ -8,7 +8,7 @@ import click
 
 from callstep.cli import arguments
 from callstep.cli.stores import NothingStored, opened
-from callstep.cli.summaries import Json, execution_json, step_json, took
+from callstep.cli.summaries import Json, execution_json, execution_took, step_json, took
 from callstep.cli.terminal import (
     json_option,
     local_time,
@@ -93,7 +93,7 @@ def _executions(committer: Committer, pipeline: str | None, status: str | None) 
         pipeline, ExecutionStatus(status) if status else None
     ):
         note = shortened(" ".join(filter(None, [each.display_name, each.reason])), 60)
-        times = local_time(each.created_at), took(each.created_at, each.ended_at, now)
+        times = local_time(each.created_at), execution_took(each, now)
         yield execution_json(each), [each.id, each.pipeline, each.status, *times, note]
 
 

@@ -9,7 +9,7 @@ from callstep.cli import arguments
 from callstep.cli.follow import warn_if_no_worker
 from callstep.cli.stores import find_execution, opened
 from callstep.cli.summaries import gist, step_json
-from callstep.cli.terminal import json_option, print_json, say
+from callstep.cli.terminal import json_option, one_line, print_json, remark, say
 from callstep.core.committer import Committer
 from callstep.core.executions import Executions, login_name
 from callstep.definition.plan import PlannedStep
@@ -39,6 +39,7 @@ from callstep.views.status import view_steps
     callback=arguments.json_object,
     help="All the outputs, as an object.",
 )
+@click.option("--ask", is_flag=True, help="Ask for each output not given, and then to confirm.")
 @click.option("--partial", is_flag=True, help="Allow declared outputs to be left out.")
 @click.option("--fail", "reason", metavar="REASON", help="Fail the attempt, or refuse an approval.")
 @click.option("--error", metavar="TYPE", help="With --fail: what retry policies match.")
@@ -53,6 +54,7 @@ def reply(
     step: str | None,
     typed: dict[str, str],
     document: dict[str, Any],
+    ask: bool,
     partial: bool,
     reason: str | None,
     error: str | None,
@@ -74,6 +76,8 @@ def reply(
     failing = reason is not None
     if failing and outputs:
         raise click.UsageError("A failure has no outputs: give --fail or outputs, not both.")
+    if ask and (failing or document):
+        raise click.UsageError("--ask goes with neither --fail nor --outputs.")
     if error is not None and not failing:
         raise click.UsageError("--error needs --fail REASON.")
     if by and by.startswith("-"):
@@ -87,8 +91,8 @@ def reply(
         from callstep.cli import reply_by_ticket
         from callstep.handlers.deferred import send_reply
 
-        if step or by:
-            raise click.UsageError("A ticket names its step, and takes no --by.")
+        if step or by or ask:
+            raise click.UsageError("A ticket names its step, and takes no --by or --ask.")
         if heartbeat:
             send_reply(target, "Heartbeat", progress=progress, message=message)
         elif failing:
@@ -106,8 +110,11 @@ def reply(
     with opened() as committer:
         executions = Executions(committer)
         token, id, step = _attempt(committer, *arguments.execution_and_step(target, step))
+        planned = committer.plan(executions.get(id)).locate(step)[0]
+        if ask:
+            outputs, as_text = _asked(planned, step, outputs), True
         if not (failing or partial):
-            _require_all(committer.plan(executions.get(id)).locate(step)[0], outputs, as_text)
+            _require_all(planned, outputs, as_text)
         answer = Reply(
             token,
             ReplyStatus.FAILED if failing else ReplyStatus.SUCCEEDED,
@@ -144,6 +151,21 @@ def _attempt(committer: Committer, target: str, step: str | None) -> tuple[str, 
     if place := committer.store.executions.locate([target])[0]:
         return target, *place
     raise NotFound("No step has this token.")
+
+
+def _asked(planned: PlannedStep, step: str, given: dict[str, Any]) -> dict[str, Any]:
+    outputs = dict(given)
+    for name, kind in planned.declared_outputs.items():
+        while name not in outputs:
+            question = one_line(f"{name} ({kind})")
+            text = click.prompt(question, default="", show_default=False, err=True)
+            try:
+                cast_typed_outputs(planned, {name: text}, as_text=True)
+                outputs[name] = text
+            except InvalidInput as error:
+                remark(str(error))
+    click.confirm(f"Let step '{step}' succeed?", abort=True, err=True)
+    return outputs
 
 
 def _require_all(planned: PlannedStep, outputs: dict[str, Any], as_text: bool) -> None:

@@ -14,6 +14,7 @@ from callstep.cli.stores import store_pipeline
 from callstep.cli.terminal import json_option, print_table, remark, say
 from callstep.core.executions import Executions, StartOptions
 from callstep.core.pipelines import PipelineDetails, Pipelines
+from callstep.demo import MODULE as DEMO_MODULE
 from callstep.engine.casts import bind_parameters
 from callstep.settings import Settings, variable
 from callstep.views.status import ExecutionView
@@ -81,7 +82,9 @@ def demo(parameters: dict[str, str], no_cache: bool, as_json: bool) -> None:
     """
     os.environ.pop(variable("events_url"), None)
     remark("Starting mocked SQS and a Celery worker. Nothing leaves this machine.")
-    report = _run(str(_DEMO), parameters, (), no_cache, None, as_json, embedded=True, replace=False)
+    report = _run(
+        DEMO_MODULE, parameters, (), no_cache, None, as_json, embedded=True, replace=False
+    )
     if not as_json:
         _suggest(report)
     exit_unless_succeeded(report)
@@ -96,7 +99,7 @@ def _suggest(report: ExecutionView) -> None:
         ["callstep demo -p Neighbours=9", "only what the change touches runs again"],
         ["callstep demo -p MinAccuracy=0.999", "see the gate refuse"],
         [f"callstep show {id} neighbours", "a step's arguments, outputs and history"],
-        ["callstep dev", "see these executions in a browser"],
+        ["callstep dev", "see these executions in a browser, and start another"],
     ]
     print_table(rows, indent="  ")
     say(f"\nThe source, to copy and give to `callstep run`:\n  {_DEMO}")

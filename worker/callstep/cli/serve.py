@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from callstep import logs
+from callstep import demo, logs
 from callstep.api.access import Access, Keys, require_private
 from callstep.api.guard import LOOPBACK, is_loopback, listen, url_of
 from callstep.cli.arguments import settings_options
@@ -227,7 +227,12 @@ def dev(port: int, modules: tuple[str, ...], as_json: bool, launcher: "Launcher 
             print_json({"url": stack.endpoint, "export": variables, "unset": overriding})
         else:
             _print_welcome(stack.endpoint, variables, overriding)
+        has_demo = False
         while True:
+            # Once `callstep demo` has stored its pipeline, the pages can start it.
+            if not has_demo and stack.committer.store.pipelines.get(demo.PIPELINE):
+                stack.keep_handlers(load_handlers([demo.MODULE]))
+                has_demo = True
             time.sleep(_RELOAD_SECONDS)
             reloader.check(reload)
 

@@ -9,10 +9,11 @@ from callstep.cli.follow import warn_if_no_worker
 from callstep.cli.host import exit_unless_succeeded, run_to_end
 from callstep.cli.stores import find_execution, opened
 from callstep.cli.summaries import (
+    execution_took,
     pipeline_and_version,
     report_json,
-    step_json,
     step_row,
+    steps_json,
     took,
 )
 from callstep.cli.terminal import (
@@ -30,11 +31,13 @@ from callstep.core.committer import Committer
 from callstep.core.executions import Executions
 from callstep.engine.records import Attempt, ExecutionRecord, HistoryEntry, StepStatus
 from callstep.phrases import shortened
+from callstep.views.items import items_of, short_item
 from callstep.views.status import (
     ExecutionView,
     StepView,
     child_names,
     require_step,
+    unsaid_error,
     view_execution,
     view_steps,
     why_set_aside,
@@ -105,7 +108,8 @@ def _show_execution(committer: Committer, report: ExecutionView, whole: bool) ->
     _facts(
         ("Pipeline", pipeline_and_version(execution)),
         ("Label", execution.display_name),
-        *_times(execution.created_at, execution.ended_at, report.now),
+        ("Started", local_time(execution.created_at)),
+        ("Took" if execution.ended_at else "So far", execution_took(execution, report.now)),
         ("Selected", execution.selected and ", ".join(execution.selected)),
         ("Source", source),
         ("Retries", execution.retries and str(execution.retries)),
@@ -113,18 +117,24 @@ def _show_execution(committer: Committer, report: ExecutionView, whole: bool) ->
     )
     specs, values = report.plan.parameters, Executions(committer).parameters(execution)
     _section("Parameters", [[k, specs[k].type, _value(v, whole)] for k, v in values.items()])
-    rows = [
-        _row(step, report.now, whole, "  " if step.planned.loop else "") for step in report.steps
-    ]
+    rows = _rows(committer, execution.id, report.steps, whole, indent="  ")
     _section("Steps", rows, status_column=1)
     folded = [step.record.name for step in report.steps if _is_large(step) and not whole]
     example = (folded or [execution.first_failed or "STEP"])[0]
     say(f"\nMore: callstep show {execution.id} {example}")
 
 
-def _row(step: StepView, now: int, whole: bool, indent: str = "") -> list[str]:
-    name, status, time, text = step_row(step, now)
-    return [indent + name, status, time, text if whole else shortened(text, _LONGEST_REASON)]
+def _rows(
+    committer: Committer, id: str, steps: list[StepView], whole: bool, indent: str = ""
+) -> list[list[str]]:
+    items, rows = items_of(committer, id, steps), []
+    for step in steps:
+        name, status, time, text = step_row(step, step.now)
+        text = text if whole else shortened(text, _LONGEST_REASON)
+        if name in items:
+            text = f"[{short_item(items[name])}]  {text}"
+        rows.append([indent + name if step.planned.loop else name, status, time, text])
+    return rows
 
 
 def _show_step(
@@ -138,11 +148,14 @@ def _show_step(
     children = view_steps(committer, execution.id, every).steps if every else []
     shown = children if whole else _most_troubled(children)
     if as_json:
-        print_json(step_json(step) | ({"children": [*map(step_json, shown)]} if every else {}))
+        own, *others = steps_json(committer, execution.id, [step, *shown])
+        print_json(own | ({"children": others} if every else {}))
         return
+    items = items_of(committer, execution.id, [step])
     click.echo(f"Step {name} of execution {execution.id}  {coloured(step.label.word)}")
     _facts(
         ("Type", planned.kind.type),
+        ("Item", name in items and _value(items[name], whole)),
         ("Target", record.target),
         ("About", planned.description),
         *_times(record.started_at, record.ended_at, now),
@@ -166,7 +179,7 @@ def _show_step(
     _section("Attempts", attempts, status_column=1)
     if record.attempts and planned.kind.channel == "sqs":
         say(f"  Its log: callstep logs {execution.id} {name}")
-    _section("Children", [_row(child, now, whole) for child in shown], status_column=1)
+    _section("Children", _rows(committer, execution.id, shown, whole), status_column=1)
     if len(shown) < len(children):
         say(f"  and {len(children) - len(shown):,} more, which --all lists")
     _section("History", [_history_entry(each, whole) for each in record.history])
@@ -188,7 +201,7 @@ def _attempt(number: int, attempt: Attempt, now: int) -> list[str]:
         attempt.resends and f"sent {attempt.resends + 1} times",
         attempt.progress is not None and not attempt.accepted and f"{attempt.progress:.0%} done",
         attempt.message,
-        attempt.error and attempt.error not in (attempt.reason or "") and f"error {attempt.error}",
+        unsaid_error(attempt) and f"error {attempt.error}",
         attempt.reason and shortened(attempt.reason, _LONGEST_REASON),
     ]
     times = local_time(attempt.started_at), took(attempt.started_at, attempt.ended_at, now)

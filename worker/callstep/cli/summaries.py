@@ -8,6 +8,8 @@ from callstep.core.committer import Committer
 from callstep.core.executions import Executions
 from callstep.engine.records import Attempt, ExecutionRecord, HistoryEntry, StepStatus
 from callstep.times import spoken, to_iso
+from callstep.views.durations import running_time
+from callstep.views.items import items_of
 from callstep.views.status import ExecutionView, StepView
 
 Json = dict[str, Any]
@@ -31,6 +33,10 @@ def gist(step: StepView) -> str:
     if step.planned.kind.branches and record.outputs:
         return f"{brief(record.outputs)}  {step.why}"
     return step.why
+
+
+def execution_took(execution: ExecutionRecord, now: int) -> str:
+    return spoken(running_time(execution, execution.ended_at or now))
 
 
 def step_row(step: StepView, now: int) -> list[str]:
@@ -68,8 +74,17 @@ def report_json(committer: Committer, report: ExecutionView) -> Json:
         "selected": execution.selected,
         "parameters": Executions(committer).parameters(execution),
         "history": _history(execution.history),
-        "steps": {step.record.name: step_json(step) for step in report.steps},
+        "steps": {it["name"]: it for it in steps_json(committer, execution.id, report.steps)},
     }
+
+
+def steps_json(committer: Committer, execution: str, steps: list[StepView]) -> list[Json]:
+    """Give each step as JSON, and a ForEach child with its item."""
+    items = items_of(committer, execution, steps)
+    return [
+        step_json(step) | ({"item": items[name]} if (name := step.record.name) in items else {})
+        for step in steps
+    ]
 
 
 def step_json(step: StepView) -> Json:

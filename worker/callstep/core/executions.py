@@ -26,7 +26,7 @@ from callstep.engine.selection import Selection, select
 from callstep.engine.transaction import parameter_key
 from callstep.errors import Conflict, Damaged, InvalidInput, NotFound, Unreachable, WaitTimeout
 from callstep.messages import MAX_MESSAGE_BYTES, TOKEN, Reply, too_large
-from callstep.phrases import did_you_mean, listed
+from callstep.phrases import did_you_mean, listed, unquoted
 from callstep.store.pipelines import DRAFT, VersionRecord
 from callstep.times import SECOND, spoken
 
@@ -60,7 +60,7 @@ def login_name() -> str:
 
 
 def execution_id(id_or_arn: str) -> str:
-    return id_or_arn.strip().rpartition("/")[2].lower()
+    return unquoted(id_or_arn).rpartition("/")[2].lower()
 
 
 @attrs.frozen

@@ -33,8 +33,10 @@ from callstep import (
 from callstep.artifacts import Artifact
 from callstep.handlers import Context, handler
 
-# In embedded mode any queue URL will do: the mock serves it.
-QUEUE = "https://sqs.us-east-1.amazonaws.com/123456789012/digits"
+# In embedded mode any queue URL will do: the mock serves it. A copy of this file has a queue of its
+# own, because `callstep dev` answers the packaged demo's.
+QUEUE_NAME = "callstep-demo" if __name__ == "callstep.demo.digits" else "digits"
+QUEUE = f"https://sqs.us-east-1.amazonaws.com/123456789012/{QUEUE_NAME}"
 
 
 # Handlers do the work, on any machine that can read the queue. Their annotations declare each

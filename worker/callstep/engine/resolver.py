@@ -1,6 +1,5 @@
 """Gives a step's expressions their values. What comes from a reply is data, never an expression."""
 
-import operator
 from typing import Any
 
 import attrs
@@ -16,6 +15,7 @@ from callstep.definition.terms import Term
 from callstep.definition.types import ValueType, is_artifact
 from callstep.engine.attempts import largest_message
 from callstep.engine.casts import BadValue, cast, to_text
+from callstep.engine.comparisons import compare, null_test
 from callstep.engine.records import StepRecord, StepStatus
 from callstep.engine.transaction import (
     Transaction,
@@ -27,13 +27,6 @@ from callstep.phrases import quoted
 from callstep.times import to_iso
 
 _LONGEST_LIST = 16 * 1024 * 1024  # in bytes, for a list that is not sent
-_OPERATORS = {
-    "Equals": operator.eq,
-    "GreaterThan": operator.gt,
-    "GreaterThanOrEqualTo": operator.ge,
-    "LessThan": operator.lt,
-    "LessThanOrEqualTo": operator.le,
-}
 
 
 class DidNotRun(Exception):
@@ -122,7 +115,7 @@ class Resolver:
                 return self._compare(term)
             case terms.IsNull():
                 value = self._member(term.value)
-                self.comparisons.append(f"{quoted(value)} Equals null is {to_text(value is None)}")
+                self.comparisons.append(null_test(term, value))
                 return value is None
             case terms.Not():
                 return not self.resolve(term.test)
@@ -249,10 +242,9 @@ class Resolver:
 
     def _compare(self, term: terms.Compare) -> bool:
         left, right = self.resolve(term.left), self.resolve(term.right)
-        shown = f"{quoted(left)} {term.operator} {quoted(right)}"
         types = ValueType.of_value(left), ValueType.of_value(right)
         if problem := comparison_problem(term.operator, *types):
-            raise InvalidInput(f"It {problem}: {shown}.")
-        holds: bool = _OPERATORS[term.operator](left, right)
-        self.comparisons.append(f"{shown} is {to_text(holds)}")
+            raise InvalidInput(f"It {problem}: {quoted(left)} {term.operator} {quoted(right)}.")
+        holds, words = compare(term, left, right)
+        self.comparisons.append(words)
         return holds

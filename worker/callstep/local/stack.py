@@ -77,20 +77,30 @@ class Stack:
             service.router = router
         self._serve(router, [it for it in router.queues if queue_name(it) not in self._own_queues])
 
+    def keep_handlers(self, handlers: Iterable[AnyHandler]) -> None:
+        """Run handlers that `replace_handlers` leaves alone, unless their queues have others."""
+        router = Router(handlers)
+        if self._own_queues.isdisjoint(map(queue_name, router.queues)):
+            self.committer.store.cache.note_loaded(router.code, self.committer.clock())
+            self._start_service(router, router.queues)
+
     def _serve(self, router: Router, queues: list[str]) -> None:
-        self._own_queues.update(map(queue_name, queues))
         self._loaded.set()
         if queues:
-            service = HandlerService(
-                router.handlers,
-                artifact_root=self.artifact_root,
-                # No deploy will bring another handler.
-                timings=Timings(handler_wait=0, kill_after=_KILL_AFTER_SECONDS),
-                queues=queues,
-            )
-            self._services.append(service)
-            service.start()
-            self._exits.callback(service.stop)
+            self._services.append(self._start_service(router, queues))
+
+    def _start_service(self, router: Router, queues: list[str]) -> HandlerService:
+        self._own_queues.update(map(queue_name, queues))
+        service = HandlerService(
+            router.handlers,
+            artifact_root=self.artifact_root,
+            # No deploy will bring another handler.
+            timings=Timings(handler_wait=0, kill_after=_KILL_AFTER_SECONDS),
+            queues=queues,
+        )
+        service.start()
+        self._exits.callback(service.stop)
+        return service
 
     def run_jobs(self, launcher: "Launcher | None", resume: bool = True) -> None:
         """Run job steps until a `guarded` stack ends; or, with None, stop guarding its port.

@@ -103,7 +103,8 @@ class Backend(Protocol):
     def lowest(self, indexes: Sequence[str]) -> list[int | None]:
         """Give the lowest rank in each index, or None for an empty one."""
 
-    def count(self, index: str) -> int: ...
+    def count(self, index: str, low: int = -FAR, high: int = FAR) -> int:
+        """Count the members with ranks from `low` to `high`."""
 
     def claim(self, index: str, due: int, until: int, limit: int) -> list[str]:
         """Take the lowest members ranked up to `due`, and rank them at `until`, atomically."""

@@ -145,8 +145,15 @@ class ExecutionStore:
             # A whole page may have started in one millisecond.
             after, offset = (fresh[-1], 0) if fresh else (after, offset + page)
 
-    def count(self, pipeline: str | None = None, status: ExecutionStatus | None = None) -> int:
-        return self._backend.count(keys.started(pipeline, status))
+    def count(
+        self,
+        pipeline: str | None = None,
+        status: ExecutionStatus | None = None,
+        *,
+        since: int = -FAR,
+        until: int = FAR,
+    ) -> int:
+        return self._backend.count(keys.started(pipeline, status), since, until)
 
     def ended_before(self, moment: int, limit: int) -> list[str]:
         return [id for id, _ in self._backend.ranked(keys.ENDED, high=moment, limit=limit)]

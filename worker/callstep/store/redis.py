@@ -212,9 +212,9 @@ class RedisBackend:
                 pipeline.zrange(self._prefix + index, 0, 0, withscores=True)
             return [int(first[0][1]) if first else None for first in pipeline.execute()]
 
-    def count(self, index: str) -> int:
+    def count(self, index: str, low: int = -FAR, high: int = FAR) -> int:
         with self._reaching():
-            return int(self._redis.zcard(self._prefix + index))
+            return int(self._redis.zcount(self._prefix + index, low, high))
 
     def claim(self, index: str, due: int, until: int, limit: int) -> list[str]:
         with self._reaching():

@@ -109,8 +109,9 @@ class SqliteBackend:
         )
         return [rank for (rank,) in self._rows(query, json.dumps(list(indexes)))]
 
-    def count(self, index: str) -> int:
-        return int(self._rows("SELECT count(*) FROM callstep_ranks WHERE key = ?", index)[0][0])
+    def count(self, index: str, low: int = -FAR, high: int = FAR) -> int:
+        query = "SELECT count(*) FROM callstep_ranks WHERE key = ? AND rank BETWEEN ? AND ?"
+        return int(self._rows(query, index, low, high)[0][0])
 
     def claim(self, index: str, due: int, until: int, limit: int) -> list[str]:
         if not self.ranked(index, high=due, limit=1):

@@ -44,10 +44,18 @@ class StepView:
     record: StepRecord  # its open attempt has a live token: show that only to who may reply
     why: str  # a sentence on why it is as it is
     now: int  # when it was read
+    never_starts: bool = False  # whether it is a child whose ForEach opens no more items
+
+    @property
+    def title(self) -> str:
+        """What the pages call it. Commands use its name."""
+        return title_of(self.planned, self.index)
 
     @property
     def label(self) -> Label:
         record = self.record
+        if self.never_starts:
+            return Label("blocked", "Never started")
         if record.reason == UNREADABLE:
             return Label("failed", "Unreadable")
         if self.asks_person:
@@ -93,6 +101,17 @@ def why_set_aside(mark: SetAside) -> str:
     )
 
 
+def title_of(planned: PlannedStep, index: int | None) -> str:
+    if not planned.display_name:
+        return instance_name(planned.name, index)
+    return planned.display_name if index is None else f"{planned.display_name} {index}"
+
+
+def unsaid_error(attempt: Attempt) -> str | None:
+    """Give the type of an attempt's error, unless its reason says that already."""
+    return None if (attempt.error or "") in (attempt.reason or "") else attempt.error
+
+
 def label_of(status: str) -> Label:
     """Label the status of an execution, or the outcome of an attempt."""
     return Label(status.lower(), _WORDS.get(status, str(status)))
@@ -116,10 +135,11 @@ def view_steps(committer: Committer, execution: str, steps: list[str]) -> Execut
     """View only the named steps, such as one page of children. Each must pass `require_step`."""
     executions = Executions(committer)
     plan = committer.plan(executions.get(execution))
-    places = map(plan.locate, steps)
+    places = [plan.locate(name) for name in steps]
     upstream = [
         instance_name(name, index) for planned, index in places for name in planned.upstream
     ]
+    upstream += [planned.loop for planned, _ in places if planned.loop]
     return _view(committer, *executions.read(execution, {*steps, *upstream}, lenient=True), steps)
 
 
@@ -167,14 +187,24 @@ def _view(
     steps = []
     for name in names:
         (planned, index), record = plan.locate(name), records.get(name) or StepRecord(name)
-        if record.status is StepStatus.PENDING:
+        never_starts = _never_starts(record, index, records.get(planned.loop or ""))
+        if never_starts:
+            why = f"'{planned.loop}' was stopped before this item's turn."
+        elif record.status is StepStatus.PENDING:
             why = record.reason or _why_pending(head, planned, index, records)
         elif (attempt := record.open_attempt) and record.status is StepStatus.EXECUTING:
             why = _why_waiting(planned, record, attempt, name in unsent, now)
         else:
             why = _why(planned, record, now)
-        steps.append(StepView(planned, index, record, why, now))
+        steps.append(StepView(planned, index, record, why, now, never_starts))
     return ExecutionView(head, plan, steps, now, committer.store.set_aside.get(head.id))
+
+
+def _never_starts(record: StepRecord, index: int | None, parent: StepRecord | None) -> bool:
+    if index is None or record.status is not StepStatus.PENDING or not (parent and parent.loop):
+        return False
+    is_over = parent.status.settled or parent.status is StepStatus.STOPPING
+    return is_over and index >= parent.loop.opened
 
 
 def _why_pending(
