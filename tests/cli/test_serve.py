@@ -203,9 +203,14 @@ def test_idle_connections_do_not_lock_out_the_health_check(tmp_path, sqlite):
             assert answer.status == 200
 
 
-def test_dev_runs_the_demo_once_it_is_stored_and_leaves_a_copy_of_it_alone(tmp_path):
+def test_dev_runs_the_stored_demo_and_says_that_it_has_no_other_handlers(tmp_path):
     with callstep(tmp_path, "dev", "--port", 0) as dev:
-        api = sagemaker(url_in(dev, "export AWS_ENDPOINT_URL="))
+        api = sagemaker(url := url_in(dev, "export AWS_ENDPOINT_URL="))
+        create(api)
+        with urlopen(f"{url}/executions/{start(api).rpartition('/')[2]}") as page:
+            assert re.search(
+                r"No handler reads queue.*callstep dev --handlers", page.read().decode()
+            )
         assert ended(tmp_path, "submit", demo.MODULE)[0] == 0
         arn = api.start_pipeline_execution(PipelineName=demo.PIPELINE)["PipelineExecutionArn"]
         eventually(lambda: status(api, arn) != "Executing")

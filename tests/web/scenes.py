@@ -10,6 +10,7 @@ from callstep import (
     CurrentItem,
     FailStep,
     ForEachStep,
+    JobStep,
     ParameterBoolean,
     ParameterFloat,
     ParameterInteger,
@@ -26,6 +27,7 @@ from callstep.messages import Reply, ReplyStatus
 from callstep.runtime.transports import Transports
 from callstep.store.workers import WorkerReport
 from callstep.times import MINUTE
+from tests.jobs import support as job_requests
 from tests.support.rounds import worker_with
 
 QUEUE = "https://sqs.us-east-1.amazonaws.com/123456789012/gpu-jobs"
@@ -96,6 +98,19 @@ def loop(items, at_once=None):
     return Pipeline("loop", steps=[ForEachStep("each", list(range(items)), at_once, body)])
 
 
+def scored():
+    fit = call("fit", outputs={"rows": int, "accuracy": float}, display_name="Fit the model")
+    return Pipeline("scored", steps=[fit])
+
+
+def jobs():
+    request = job_requests.training(channels={"train": "s3://data/train"}, metrics={"auc": "(.*)"})
+    ranges = {"IntegerParameterRanges": [{"Name": "depth", "MinValue": "2", "MaxValue": "9"}]}
+    search = job_requests.tuning(request, "auc", ranges)
+    steps = [JobStep("train", "Training", request), JobStep("tune", "Tuning", search)]
+    return Pipeline("jobs", steps=steps)
+
+
 class Stage:
     def __init__(self, committer):
         self.committer, self.operations = committer, Executions(committer)
@@ -134,6 +149,33 @@ class Stage:
         times = {"started_at": self.now, "reported_at": self.now}
         report = WorkerReport(id=id, host="host", pid=1, **times | fields)
         self.committer.store.workers.report(report, {})
+
+    def scored(self, accuracy, took=MINUTE):
+        """An execution of `scored()` that has ended. With no accuracy, it has failed."""
+        id = self.start(scored())
+        self.wait(took)
+        outputs = {"rows": 1000, "accuracy": accuracy}
+        self.reply(id, "fit", *["Failed"] * (accuracy is None), outputs=outputs)
+        return id
+
+    def ran_jobs(self, auc=0.91):
+        self.committer.store.resources.set_job_routes({"*": QUEUE})
+        id = self.start(jobs())
+        self.wait(MINUTE)
+        described = {
+            "ModelArtifacts": {"S3ModelArtifacts": "s3://data/models/7/model.tar.gz"},
+            "FinalMetricDataList": [{"MetricName": "auc", "Value": auc}],
+        }
+        self.reply(id, "train", outputs=described)
+        best = {
+            "TrainingJobName": "trial-002",
+            "TrainingJobStatus": "Completed",
+            "TunedHyperParameters": {"depth": "6"},
+            "FinalHyperParameterTuningJobObjectiveMetric": {"MetricName": "auc", "Value": 0.93},
+        }
+        trials = [best, {"TrainingJobName": "trial-001", "TrainingJobStatus": "Failed"}]
+        self.reply(id, "tune", outputs={"BestTrainingJob": best, "TrainingJobSummaries": trials})
+        return id
 
     def trained(self, score=0.87, shards=2, **options):
         """`training()`, up to the approval."""

@@ -1,6 +1,9 @@
+import re
+
 import attrs
 import pytest
 
+from callstep import ApprovalStep, Pipeline
 from callstep.api.access import Access, Keys, Role
 from callstep.handlers import Context
 from callstep.server import create_app
@@ -171,3 +174,51 @@ def test_a_form_needs_its_own_visitors_csrf_token(stage, guest, holder_of, keys)
     assert ours.send(form, headers={"Sec-Fetch-Site": "cross-site"}).status == 403
     assert stage.operations.get(id).status == "Executing"
     assert ours.send(form).status == 200
+
+
+def test_a_shared_link_has_an_address_to_copy_and_shows_the_inputs_whole(stage, holder_of):
+    inputs = {"diff": "x" * 9000 + " and the end", **{f"n{n}": n for n in range(201)}}
+    id = stage.start(Pipeline("p", steps=[ApprovalStep("ok", inputs)]))
+    text = holder_of("root").open(f"/executions/{id}/steps/ok").text
+    text = holder_of("dana").open(re.search(r"http://localhost/\S+", text)[0]).text
+    assert (inputs["diff"] in text, "n200 200" in text) == (True, True)
+
+
+def test_signing_in_from_a_second_tab_works(app):
+    guest = Guest(app)
+    form = guest.open("/executions").form("sign-in")
+    guest.sign_in("viewer")
+    page = guest.send(form, {"key": "root", "secret": f"{SECRET}-root"})
+    assert (page.path, "root · admin" in page.text) == ("/executions?", True)
+
+
+@pytest.mark.parametrize("in_another_tab", [False, True])
+@pytest.mark.parametrize(
+    ("path", "action", "typed"),
+    [
+        ("/executions/ID/steps/sign-off", "/answer", ANSWER),
+        ("/pipelines/ranker/start", "/start", {}),
+    ],
+)
+def test_what_was_typed_comes_back_after_signing_in_again_and_is_not_sent(
+    stage, holder_of, in_another_tab, path, action, typed
+):
+    id, guest, text = stage.trained(), holder_of("root"), {"value-0": "33"}
+    form = guest.open(path.replace("ID", id)).form(action)
+    stage.wait(SESSION_LENGTH)
+    before = stage.operations.read(id, None), stage.committer.store.executions.count()
+    if in_another_tab:
+        guest.sign_in("root")
+    page = guest.send(form, typed | text)
+    for secret in () if in_another_tab else ("mistyped", f"{SECRET}-root"):
+        page = guest.send(page.form("sign-in"), {"key": "root", "secret": secret})
+    assert page.form(action)[1].items() >= text.items()
+    assert SECRET not in page.html
+    assert (stage.operations.read(id, None), stage.committer.store.executions.count()) == before
+    assert guest.send(page.form(action), typed | text).status == 200
+
+
+def test_a_form_from_elsewhere_is_not_kept_through_signing_in(stage, app, holder_of):
+    form = holder_of("root").open(f"/executions/{stage.trained()}/steps/sign-off").form("/answer")
+    page = Guest(app).send(form, ANSWER)
+    assert (page.status, page.forms) == (403, [])

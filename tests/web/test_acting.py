@@ -1,7 +1,11 @@
+import re
+import shlex
+
 import pytest
 
 from callstep import ApprovalStep, ParameterInteger, ParameterString, Pipeline, StepRetryPolicy
 from callstep.times import MINUTE
+from tests.cli.support import callstep
 from tests.web.scenes import call, chain, training
 
 APPROVE, REJECT = {"decision": "approve"}, {"decision": "reject"}
@@ -173,3 +177,35 @@ def test_an_answer_that_is_too_large_is_refused(stage, guest, size, status):
     id = stage.trained()
     assert guest.send(answer_form(guest, id), ANSWER | {"value-2": "x" * size}).status == status
     assert stage.step(id, "sign-off").open_attempt
+
+
+def test_a_button_on_a_page_from_before_a_retry_says_that_it_did_nothing(stage, guest):
+    id = stage.scored(None)
+    retry = guest.open(f"/executions/{id}").form("/retry")
+    assert "changed nothing" not in guest.send(retry).text
+    stage.reply(id, "fit", "Failed")
+    page = guest.send(retry)
+    assert ("Your button changed nothing" in page.text, stage.operations.get(id).retries) == (
+        True,
+        1,
+    )
+    guest.send(page.form("/retry"))
+    assert stage.operations.get(id).retries == 2
+
+
+def test_a_typo_does_not_move_the_form_to_a_new_attempt_unannounced(stage, guest):
+    again = [StepRetryPolicy(["Callstep.TIMEOUT"], max_attempts=2)]
+    ask = ApprovalStep("ok", {}, {"n": int}, timeout="PT1M", retry_policies=again)
+    form = answer_form(guest, stage.start(Pipeline("p", steps=[ask])), "ok")
+    stage.wait(2 * MINUTE), stage.wait(MINUTE // 2)
+    page = guest.send(form, APPROVE | {"value-0": "ten"})
+    assert (page.status, "attempt 1 had ended, and attempt 2 has begun" in page.text) == (409, True)
+
+
+def test_the_command_beside_a_form_works_as_copied(stage, guest, configured):
+    id = stage.trained()
+    command = re.search(
+        r"callstep (reply [^<]+)<", guest.open(f"/executions/{id}/steps/sign-off").html
+    )
+    callstep(*shlex.split(command[1]), typed="10\ntrue\n\ny\n")
+    assert stage.step(id, "sign-off").outputs == {"traffic": 10, "announce": True, "note": ""}

@@ -21,8 +21,8 @@ from callstep.settings import Settings
 from callstep.store import keys, open_store
 from callstep.store.backend import Write
 from callstep.store.dead_letters import DeadLetter
-from callstep.times import DAY, to_iso
-from tests.web.scenes import Stage, call, chain, fan, loop, training
+from callstep.times import DAY, HOUR, MINUTE, SECOND, spoken, to_iso
+from tests.web.scenes import Stage, call, chain, fan, jobs, loop, training
 from tests.web.visiting import Guest
 
 
@@ -151,9 +151,34 @@ def test_executions_are_filtered_by_pipeline_status_and_day(stage, guest):
         assert {each.rpartition("/")[2] for each in found} == ids
 
 
-def test_an_execution_is_found_by_a_pasted_arn(stage, guest):
-    head = stage.operations.get(stage.start(chain(1)))
-    assert guest.open(f"/executions?id=+{head.arn}+").path.startswith(f"/executions/{head.id}")
+def test_executions_are_counted_dated_and_paged_back(stage, guest):
+    stage.start(fan(1)), stage.wait(2 * DAY)
+    for number in range(105):
+        stage.start(chain(1)), stage.wait(number % 2)
+    first = guest.open(f"/executions?since={to_iso(stage.now - DAY)[:10]}")
+    assert "105 executions" in first.text
+    assert to_iso(stage.now - 1)[:16].replace("T", " ") in first.text
+    second = guest.open(*first.links(rel="next"))
+    third = guest.open(*second.links(rel="next"))
+    for page, before in ((third, second), (second, first)):
+        back = guest.open(*page.links(rel="prev"))
+        assert back.links("/executions/") == before.links("/executions/")
+        assert bool(back.links(rel="prev")) == (before is second)
+
+
+def test_an_execution_is_found_by_arn_name_or_as_the_latest(stage, guest):
+    head = stage.operations.get(stage.start(chain(1), display_name="Nightly 1/2"))
+    stage.wait(1)
+    newer = stage.start(fan(1), display_name="Nightly 2/2")
+    for typed, id in [
+        (f" {head.arn} ", head.id),
+        (f'"{head.arn}",', head.id),
+        ("nightly 1/2", head.id),
+        ("latest", newer),
+        ("latest&pipeline=chain", head.id),
+    ]:
+        assert guest.open(f"/executions?id={typed}").path == f"/executions/{id}?"
+    assert len(guest.open("/executions?id=Nightly").links("/executions/")) == 2
 
 
 def test_a_foreach_of_ten_thousand_reads_no_more_than_a_small_one(stage, guest, monkeypatch):
@@ -249,6 +274,8 @@ def test_text_from_definitions_and_replies_stays_text(stage, guest):
         ("/executions/nope", 404, "There is no execution 'nope'."),
         ("/executions/ID/steps/eech", 404, "Did you mean 'each'?"),
         ("/executions/ID/steps/work-3", 404, "has no step 'work-3'"),
+        ("/executions/ID/steps/each/item.json", 404, "has no item"),
+        ("/executions?id=nothing", 404, "0 executions with “nothing” in the id or name"),
         ("/executions/ID/steps/work-01", 404, "has no step"),
         ("/pipelines/lop", 404, "Did you mean 'loop'?"),
         ("/pipelines/loop?version=9", 404, "has no version 9"),
@@ -288,10 +315,96 @@ def test_an_execution_that_is_set_aside_says_so_and_is_counted(stage, guest):
     assert guest.open("/waiting").status == 200
 
 
-def test_a_steps_page_shows_its_log_as_text(stage):
+def test_a_steps_page_shows_its_log_as_text(stage, guest):
     id = stage.start(chain(1))
     stage.reply(id, "s0", "Heartbeat", delivery="1", log="<b>epoch 1</b>\x1b[2J\n")
-    client = create_app(stage.committer).test_client()
-    page = client.get(f"/executions/{id}/steps/s0").text
-    assert "<pre>&lt;b&gt;epoch 1&lt;/b&gt;\\x1b[2J\n</pre>" in page
-    assert client.get(f"/executions/{id}/steps/s0?attempt=2").status_code == 404
+    page = guest.open(f"/executions/{id}/steps/s0")
+    assert "<pre>&lt;b&gt;epoch 1&lt;/b&gt;\\x1b[2J\n</pre>" in page.html
+    plain = guest.open(*page.links("log.txt")).response
+    assert (plain.mimetype, plain.text) == ("text/plain", "<b>epoch 1</b>\\x1b[2J\n")
+    assert guest.open(f"/executions/{id}/steps/s0?attempt=2").status == 404
+
+
+def test_a_failed_steps_log_comes_first_and_its_error_is_named_once(stage, guest):
+    id = stage.start(Pipeline("p", steps=[call("a", {"size": 3})]))
+    stage.reply(id, "a", "Failed", error="KeyError", reason="KeyError: 'x'", traceback="In fit")
+    text = guest.open(f"/executions/{id}/steps/a").text
+    assert text.index("In fit") < text.index("Arguments")
+    assert "Attempt 1 KeyError: 'x'" in text
+
+
+def test_a_job_shows_what_it_read_and_wrote_with_its_metrics_and_trials(stage, guest):
+    id = stage.ran_jobs()
+    text = guest.open(f"/executions/{id}/steps/train").text
+    assert f"Training job Name pipelines-{id}-train-" in text
+    assert "Instance type ml.m5.large" in text
+    assert "Reads s3://data/train Wrote s3://data/models/7/model.tar.gz Metrics auc 0.91" in text
+    text = guest.open(f"/executions/{id}/steps/tune").text
+    assert 'trial-002 {"depth": "6"} Completed 0.93 trial-001 {} Failed no value' in text
+
+
+def test_a_job_can_be_failed_by_hand_and_survives_an_odd_description(stage, guest):
+    stage.ran_jobs()
+    id = stage.start(jobs())
+    page = guest.open(f"/executions/{id}/steps/train")
+    assert "Mark as succeeded" not in page.text
+    assert "Failed" in guest.send(page.form("/answer"), {"decision": "reject"}).text
+    assert stage.step(id, "train").status == "Failed"
+    stage.reply(id, "tune", outputs={"BestTrainingJob": [1], "TrainingJobSummaries": [2, {}]})
+    assert guest.open(f"/executions/{id}/steps/tune").status == 200
+
+
+def test_a_child_shows_its_item_and_each_row_a_short_form(stage, guest):
+    long = f"s3://lake/{'deep/' * 1000}part-7.csv"
+    each = ForEachStep("each", [*range(100), None, long], for_each_body=[call("work")])
+    id = stage.start(Pipeline("p", steps=[each]))
+    rows = guest.open(f"/executions/{id}/steps/each?from=100").text
+    assert ("· null ·" in rows, "part-7.csv ·" in rows, long in rows) == (True, True, False)
+    child = guest.open(f"/executions/{id}/steps/work-101")
+    assert "Item 101 s3://lake/deep/" in child.text
+    assert json.loads(guest.open(*child.links("item.json")).html) == long
+
+
+def test_during_a_stop_each_chip_leads_to_as_many_children_as_it_counts(stage, guest):
+    id = stage.start(loop(6, at_once=2))
+    stage.reply(id, "work-0"), stage.wait(0), stage.operations.stop(id)
+    page = guest.open(f"/executions/{id}/steps/each")
+    assert "All 6 Succeeded 1 Stopping 2 Not started 3" in page.text
+    assert [len(guest.open(it).links("/work-")) for it in page.links("status=")] == [1, 2, 3]
+    assert (page.text.count("Never started"), "Pending" in page.text) == (3, False)
+
+
+def test_a_failure_leads_to_its_step_by_the_name_that_the_graph_shows(stage, guest):
+    body = [call("work", display_name="Load part")]
+    each = ForEachStep("each", [1], for_each_body=body, display_name="All parts")
+    id = stage.start(Pipeline("p", steps=[each, call("after", depends_on=[each])]))
+    assert "Load part 0" in guest.open("/waiting").text
+    assert "after Pending · Waits for All parts." in guest.open(f"/executions/{id}").text
+    stage.reply(id, "work-0", "Failed", reason="Step 'other' failed: <i>")
+    page = guest.open(f"/executions/{id}")
+    assert (
+        "Step 'All parts' failed: Step 'Load part 0' failed: Step 'other' failed: <i>" in page.text
+    )
+    assert ("All parts Failed ·" in page.text, "<i>" in page.html) == (True, False)
+    guest.send(guest.open(*page.links("/work-0")).form("/retry"))
+    assert stage.operations.get(id).retries == 1
+
+
+def test_the_wait_before_a_retry_is_not_counted_or_drawn(stage, guest):
+    id = stage.scored(None, took=SECOND)
+    stage.wait(4 * MINUTE), stage.operations.retry(id), stage.wait(3 * SECOND)
+    stage.reply(id, "fit")
+    page = guest.open(f"/executions/{id}")
+    assert "Took 4 s in all" in page.text
+    bars = [
+        (it["x"], it["width"]) for _, it in page.elements if it.get("height") == "10" and "x" in it
+    ]
+    assert bars == [("0%", "25.0%"), ("25.0%", "75.0%")]
+    assert guest.open("/executions").text.endswith(" 4 s")
+
+
+@pytest.mark.parametrize("took", [340, 59 * MINUTE, 23 * HOUR])
+def test_a_box_of_the_graph_shows_its_status_and_duration_whole(stage, guest, took):
+    id = stage.start(chain(1))
+    stage.wait(took), stage.reply(id, "s0")
+    assert f">Succeeded · {spoken(took)}<" in guest.open(f"/executions/{id}").html

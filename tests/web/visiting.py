@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 from callstep.api.access import Access, Key, Keys, Role
 
 SECRET = "a-secret-of-some-length"
+_INLINE = ("a", "bdi", "code")
 
 
 def with_keys(**roles):
@@ -19,11 +20,12 @@ class Page(HTMLParser):
         self.path = response.request.full_path
         self.elements, self.forms, self._words, self._textarea = [], [], [], None
         self.feed(self.html)
-        self.text = " ".join(" ".join(self._words).split())
+        self.text = " ".join("".join(self._words).split())
 
     def handle_starttag(self, tag, attributes):
         found = dict(attributes)
         self.elements.append((tag, found))
+        self._words.append("" if tag in _INLINE else " ")
         if tag == "form":
             self.forms.append((found.get("action", self.path), {}))
         elif tag in ("select", "textarea"):
@@ -38,6 +40,7 @@ class Page(HTMLParser):
 
     def handle_endtag(self, tag):
         self._textarea = False
+        self._words.append("" if tag in _INLINE else " ")
 
     def handle_data(self, data):
         self._words.append(data)
@@ -66,7 +69,10 @@ class Guest:
     def send(self, form, typed=None, **options):
         action, fields = form
         data = fields | (typed or {})
-        return Page(self.client.post(action, data=data, follow_redirects=True, **options))
+        response = self.client.post(action, data=data, **options)
+        if response.status_code == 307:  # The test client would follow it with an empty body.
+            return self.send((response.location, data), **options)
+        return self.open(response.location) if response.status_code == 303 else Page(response)
 
     def sign_in(self, id, secret=None, at="/sign-in"):
         typed = {"key": id, "secret": secret or f"{SECRET}-{id}"}

@@ -11,16 +11,19 @@ from callstep.api.guard import guarded
 from callstep.api.shapes import operations
 from callstep.core.committer import Committer
 from callstep.errors import CallstepError, Unreachable
+from callstep.views.unread_queues import IsRead
 
 _FOR_PROGRAMS = ("pages.healthz", "pages.metrics")
 
 
-def create_app(committer: Committer, access: Access | None = None) -> Flask:
+def create_app(
+    committer: Committer, access: Access | None = None, is_read: IsRead | None = None
+) -> Flask:
     access = access or Access()
     app = Flask("callstep", static_folder=None)
     endpoint = Endpoint(committer, access)
     app.add_url_rule("/", "api", lambda: endpoint.answer(request), methods=["POST"])
-    web.install(app, committer, access)
+    web.install(app, committer, access, is_read)
     if access.keys is None:
         app.wsgi_app = guarded(app.wsgi_app, access.allowed_hosts)  # type: ignore[method-assign,assignment]
     return app

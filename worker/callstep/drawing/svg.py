@@ -47,7 +47,7 @@ def symbol(name: str) -> str:
 _HEIGHT = 50
 _GAP, _LABELLED_GAP = 38, 60  # between layers
 _MARGIN = 16
-_NARROWEST, _WIDEST = 164, 280
+_NARROWEST, _WIDEST = 176, 280
 _TEXT_LEFT, _TEXT_RIGHT = 38, 10
 # A title is 13px, but bold, which in DejaVu Sans is as wide as 15px of most other fonts.
 _TITLE_SIZE, _CAPTION_SIZE = 15, 11
@@ -183,7 +183,7 @@ def _box(picture: Picture, number: int, mark: Mark) -> str:
     card = f'class="cs-card" width="{width:g}" height="{_HEIGHT}" rx="8" {_PLAIN_CARD}'
     remark = mark.remark or ("" if box.folded else step.description or "")
     tooltip = shortened(f"{box.title}\n{box.caption}\n{remark}".strip(), 400)
-    parts = [f"<title>{_escaped(tooltip)}</title>"]
+    parts = [f"<title>{escaped(tooltip)}</title>"]
     if box.many:
         parts += [f'<rect x="{shift}" y="{-shift}" {card}/>' for shift in (_PILE, _PILE // 2)]
     parts += [
@@ -192,7 +192,7 @@ def _box(picture: Picture, number: int, mark: Mark) -> str:
         f'<text class="cs-title" x="{_TEXT_LEFT}" y="22">'
         f"{_fitted(box.title, _TITLE_SIZE, room)}</text>",
         f'<text class="cs-caption" x="{_TEXT_LEFT}" y="37">'
-        f"{_fitted(mark.caption or box.caption, _CAPTION_SIZE, room)}</text>",
+        f"{_caption(mark.caption or box.caption, room)}</text>",
     ]
     if mark.progress is not None:
         parts += [
@@ -205,6 +205,12 @@ def _box(picture: Picture, number: int, mark: Mark) -> str:
         f'transform="translate({left:.1f} {picture.tops[box.layer]:g})">{"".join(parts)}</g>'
     )
     return f'<a href="{escape(mark.link)}">{group}</a>' if mark.link else group
+
+
+def _caption(text: str, room: float) -> str:
+    """Leave out the detail after a status, rather than cut the status."""
+    fits = _text_width(text, _CAPTION_SIZE) <= room
+    return _fitted(text if fits else text.partition(" · ")[0], _CAPTION_SIZE, room)
 
 
 def _width_of(box: Box) -> float:
@@ -235,9 +241,9 @@ def _fitted(text: str, size: float, room: float) -> str:
     while keep > 1 and _text_width(fitted, size) > room:
         keep -= 1
         fitted = f"{whole[:keep]}…{whole[-keep:]}"
-    return _escaped(fitted)
+    return escaped(fitted)
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     # XML cannot hold these two, nor the control characters.
     return escape(printable(text).translate({0xFFFE: "\ufffd", 0xFFFF: "\ufffd"}))

@@ -5,8 +5,9 @@ import os
 import secrets
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -205,9 +206,12 @@ def _start(
     from callstep.local.gateway import Gateway, serving
     from callstep.local.pacer import Pacer, lock_queues
 
+    def is_read(queue: str) -> bool:
+        return queue in gateway.queues_read or queue in stack._own_queues
+
     region = default_region()
     lock_queues()
-    gateway = Gateway(region, folder / "s3", _own_app, key)
+    gateway = Gateway(region, folder / "s3", partial(_own_app, is_read), key)
     exits.callback(gateway.close)
     gateway.clear()
     endpoint = exits.enter_context(serving(gateway, port))
@@ -227,9 +231,6 @@ def _start(
     )
     worker = exits.enter_context(_celery_worker(stack.committer, transports))
 
-    def is_read(queue: str) -> bool:
-        return queue in gateway.queues_read or queue in stack._own_queues
-
     watch = Watchdog(stack.committer, is_read, pacer.take_back)
     worker.threads.every(0.5, "watch", watch.look)
     command = " ".join([Path(sys.argv[0]).name, *sys.argv[1:2]])
@@ -237,10 +238,10 @@ def _start(
     return stack
 
 
-def _own_app(key: Key | None) -> WSGIApplication:
+def _own_app(is_read: Callable[[str], bool], key: Key | None) -> WSGIApplication:
     from callstep.server import create_app
 
-    return create_app(current(), Access(keys=Keys([key]) if key else None))
+    return create_app(current(), Access(keys=Keys([key]) if key else None), is_read)
 
 
 @contextmanager

@@ -1,4 +1,7 @@
-"""Hides the tokens in a dead letter, also where they are padded, split, escaped or in base64."""
+"""Says whose a dead letter was and what to do about it, and hides the tokens in it.
+
+A token is found also where it is padded, split, escaped or in base64.
+"""
 
 import base64
 import re
@@ -8,9 +11,13 @@ from itertools import islice
 import attrs
 
 from callstep.core.committer import Committer
+from callstep.engine.records import ExecutionRecord
+from callstep.engine.sweeps import can_resend
+from callstep.errors import Damaged, DefinitionError, InvalidInput, NotFound
 from callstep.phrases import counted
 from callstep.store.dead_letters import MOST_BYTES, DeadLetter
 from callstep.store.executions import ExecutionStore
+from callstep.views.status import StepView, view_steps
 
 _LENGTH = 10  # of a token
 _BATCH = 5000  # lookups in one call, so that no call holds up the store
@@ -32,6 +39,48 @@ Candidate = tuple[str, int, int]
 _LONGEST_LETTER = 4000
 _LONGEST_TOKEN = 500  # with every character escaped, or with the ticket around it
 _CUT_WORD = re.compile(r"[\w%\\&#;+/-]{1,80}…")
+
+
+@attrs.frozen
+class LetterView:
+    letter: DeadLetter  # with or without its tokens
+    execution: ExecutionRecord | None  # whose token it holds, if that still exists
+    step: StepView | None  # the same
+    advice: str  # whether that step still waits, and what to do
+
+
+def view_letter(committer: Committer, letter: DeadLetter, show_tokens: bool) -> LetterView:
+    shown = letter if show_tokens else without_tokens(committer, letter)
+    if not (letter.execution and letter.step):
+        advice = (
+            "It names no step that this store knows, so there is nothing to answer. If a step "
+            "waits for it, fix the program that sent it, and send that step's request again."
+        )
+        return LetterView(shown, None, None, advice)
+    try:
+        seen = view_steps(committer, letter.execution, [letter.step])
+    except (Damaged, DefinitionError, InvalidInput, NotFound):
+        advice = (
+            f"It was for step '{letter.step}' of execution {letter.execution}, "
+            "which has been deleted or cannot be read."
+        )
+        return LetterView(shown, None, None, advice)
+    return LetterView(shown, seen.execution, seen.steps[0], _advice(letter, seen.steps[0]))
+
+
+def _advice(letter: DeadLetter, step: StepView) -> str:
+    if (attempt := step.record.open_attempt) is None:
+        return (
+            "The step no longer waits. Fix the program that sent this reply before it runs again."
+        )
+    if (attempt.resent_at or attempt.started_at) > letter.received_at:
+        return "The step still waits, but its request has been sent again since this reply came."
+    if not can_resend(step.record, step.planned):
+        return "The step still waits. Answer it again."
+    return (
+        "The step still waits. Fix the program that sent this reply and send the request again, "
+        "or answer in the handler's place."
+    )
 
 
 def dropped_note(number: int) -> str:

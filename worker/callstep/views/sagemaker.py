@@ -196,12 +196,12 @@ def _metadata(execution_arn: str, planned: PlannedStep, record: StepRecord, toke
         target=record.target,
         token=record.open_attempt.token if tokens and record.open_attempt else None,
         items=record.loop.items if record.loop else None,
-        arn=_job_arn(execution_arn, planned, record),
+        arn=job_arn(execution_arn, planned, record),
     )
     return planned.kind.metadata(facts)
 
 
-def _job_arn(execution_arn: str, planned: PlannedStep, record: StepRecord) -> str | None:
+def job_arn(execution_arn: str, planned: PlannedStep, record: StepRecord) -> str | None:
     """Give the ARN that a job step's runner reported, or else the one that its attempt implies."""
     if (job := planned.kind.job) is None:
         return None

@@ -4,11 +4,21 @@ from flask import Flask
 
 from callstep.api.access import Access
 from callstep.core.committer import Committer
-from callstep.web import answers, backlog, executions, login, monitoring, pipelines, steps
+from callstep.views.unread_queues import IsRead
+from callstep.web import (
+    answers,
+    backlog,
+    execution_list,
+    executions,
+    login,
+    monitoring,
+    pipelines,
+    steps,
+)
 from callstep.web.site import Site, assemble
 
-_MODULES = (pipelines, executions, steps, answers, backlog, login, monitoring)
+_MODULES = (pipelines, execution_list, executions, steps, answers, backlog, login, monitoring)
 
 
-def install(app: Flask, committer: Committer, access: Access) -> None:
-    assemble(app, Site(committer, access), [module.routes for module in _MODULES])
+def install(app: Flask, committer: Committer, access: Access, is_read: IsRead | None) -> None:
+    assemble(app, Site(committer, access, is_read), [module.routes for module in _MODULES])

@@ -13,7 +13,7 @@ from callstep.messages import TOKEN, Reply, ReplyStatus
 from callstep.phrases import shortened
 from callstep.views.status import ExecutionView
 from callstep.web import sessions
-from callstep.web.forms import Field, fill, output_fields
+from callstep.web.forms import Field, fill, output_fields, restore
 from callstep.web.site import (
     Routes,
     committer,
@@ -50,17 +50,43 @@ def answer_form(id: str, name: str) -> Response:
     return _answer_page(*_ticketed(id, name))
 
 
-@routes.post("/executions/<id>/steps/<name>/answer", may_reply)
+def _show_again(
+    message: str, id: str, name: str, fields: list[Field] | None = None, status: int = 409
+) -> Response:
+    """Show the form as it was sent. If it now belongs to another attempt, say that first."""
+    seen, attempt = _ticketed(id, name)
+    [step] = seen.steps
+    fields = fields or restore(output_fields(step.planned), request.form)
+    if attempt.outcome and step.record.open_attempt:
+        status, message = (
+            409,
+            (
+                f"Your answer was not used: attempt {step.record.attempts.index(attempt) + 1} had "
+                f"ended, and attempt {step.record.attempt_count} has begun. "
+            )
+            + (
+                "This form now answers the new one, so check it again."
+                if user().may_read
+                else "Ask for a link to the new one."
+            ),
+        )
+    elif attempt.outcome and status != 409:
+        status, message = 409, "Your answer was not used: the attempt had ended."
+    if user().may_read:
+        return step_page(seen, status, fields, request.form, message)
+    return _answer_page(seen, attempt, status, fields, message)
+
+
+@routes.post("/executions/<id>/steps/<name>/answer", may_reply, _show_again)
 def answer(id: str, name: str) -> ResponseReturnValue:
-    (seen, attempt), form = _ticketed(id, name), request.form
+    seen, attempt = _ticketed(id, name)
     fields = output_fields(seen.steps[0].planned)
     try:
-        _send(attempt, fields, form)
+        _send(attempt, fields, request.form)
     except (InvalidInput, Conflict) as error:
-        status, (seen, attempt) = 409 if isinstance(error, Conflict) else 400, _ticketed(id, name)
-        if user().may_read:
-            return step_page(seen, status, fields, form, str(error))
-        return _answer_page(seen, attempt, status, fields, str(error))
+        return _show_again(
+            str(error), id, name, fields, 409 if isinstance(error, Conflict) else 400
+        )
     log_action("answer", seen.execution.id, step=name)
     if user().may_read:
         return go_to("step", id=id, name=name)

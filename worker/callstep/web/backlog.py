@@ -8,7 +8,7 @@ from flask import Response
 from callstep.engine.records import ExecutionRecord
 from callstep.errors import Damaged, DefinitionError, InvalidInput, NotFound
 from callstep.store.executions import StepId
-from callstep.views.dead_letters import dropped_note, without_tokens
+from callstep.views.dead_letters import dropped_note, view_letter
 from callstep.views.status import StepView, view_steps
 from callstep.web.forms import PAGE_SIZE, Page, found_from, window
 from callstep.web.site import Routes, committer, may_read, number_in_query, render, user
@@ -38,9 +38,10 @@ def approvals() -> Response:
 def dead_letters() -> Response:
     kept, role = committer().store.dead_letters, user().role
     page = window(kept.count(), _LETTERS_PER_PAGE)
-    letters = kept.newest(_LETTERS_PER_PAGE, page.start)
-    if not (role and role.sees_tokens):
-        letters = [without_tokens(committer(), letter) for letter in letters]
+    letters = [
+        view_letter(committer(), letter, show_tokens=bool(role and role.sees_tokens))
+        for letter in kept.newest(_LETTERS_PER_PAGE, page.start)
+    ]
     note = dropped_note(dropped) if (dropped := kept.dropped()) else None
     return render("dead_letters.html", letters=letters, page=page, note=note)
 

@@ -1,23 +1,20 @@
-"""The executions, one execution with its graph and timeline, and stopping or retrying it."""
+"""One execution with its graph and timeline, and stopping or retrying it."""
 
-from datetime import UTC, date, datetime, time
 from itertools import islice
 
-from flask import Response, abort, jsonify, request
+from flask import Response, jsonify, request
 from flask.typing import ResponseReturnValue
 
-from callstep.core.executions import Executions, execution_id
+from callstep.core.executions import Executions
 from callstep.core.pipelines import Pipelines
 from callstep.drawing.outline import Box
 from callstep.drawing.svg import Mark, picture_of
-from callstep.engine.records import ExecutionStatus
-from callstep.phrases import listed
-from callstep.store.backend import FAR
+from callstep.engine.records import ExecutionRecord, ExecutionStatus
 from callstep.store.pipelines import DRAFT
-from callstep.times import DAY, from_datetime
 from callstep.views.status import Label, view_execution, why_set_aside
+from callstep.views.unread_queues import unread_queues
 from callstep.web import marks
-from callstep.web.forms import PAGE_SIZE, page_of
+from callstep.web.forms import page_of
 from callstep.web.marks import graph
 from callstep.web.site import (
     Routes,
@@ -29,40 +26,11 @@ from callstep.web.site import (
     may_read,
     number_in_query,
     render,
+    site,
 )
 
 routes = Routes()
-_STATUSES = {status.lower(): status for status in ExecutionStatus}
 _MOST_QUESTIONS = 3
-
-
-@routes.get("/executions", may_read)
-def executions() -> ResponseReturnValue:
-    store, query = committer().store, request.args
-    if wanted := execution_id(query.get("id", "")):
-        return go_to("execution", id=Executions(committer()).get(wanted).id)
-    pipeline, status = query.get("pipeline") or None, query.get("status", "").lower()
-    if status and status not in _STATUSES:
-        abort(400, f"An execution's status is one of {listed(list(ExecutionStatus))}.")
-    since, until = _day("since"), _day("until")
-    found = store.executions.scan(
-        pipeline,
-        _STATUSES.get(status),
-        since=-FAR if since is None else since,
-        until=FAR if until is None else until + DAY - 1,
-        after=(number_in_query("before"), query["last"]) if "last" in query else None,
-        page=PAGE_SIZE + 2,
-    )
-    rows = list(islice(found, PAGE_SIZE + 1))
-    return render(
-        "executions.html",
-        rows=rows[:PAGE_SIZE],
-        more=len(rows) > PAGE_SIZE,
-        query=query,
-        pipelines=store.pipelines.names(),
-        statuses=list(ExecutionStatus),
-        live=True,
-    )
 
 
 @routes.get("/executions/<id>", may_read)
@@ -96,6 +64,8 @@ def execution(id: str) -> Response:
         tally=[(label, _filter_name(label), count) for label, count in marks.tally(in_box)],
         page=page_of(chosen),
         asking=list(islice(asking, _MOST_QUESTIONS)),
+        unread=unread_queues(committer(), seen, site().is_read)[:_MOST_QUESTIONS],
+        stale="stale" in request.args,
         live=head.status is not ExecutionStatus.SUCCEEDED,
     )
 
@@ -108,6 +78,8 @@ def parameters(id: str) -> Response:
 
 @routes.post("/executions/<id>/stop", may_change)
 def stop(id: str) -> ResponseReturnValue:
+    if _is_stale(head := Executions(committer()).get(id)):
+        return go_to("execution", id=head.id, stale=1)
     head = Executions(committer()).stop(id, _once())
     log_action("stop", head.id)
     return go_to("execution", id=head.id)
@@ -115,6 +87,8 @@ def stop(id: str) -> ResponseReturnValue:
 
 @routes.post("/executions/<id>/retry", may_change)
 def retry(id: str) -> ResponseReturnValue:
+    if _is_stale(head := Executions(committer()).get(id)):
+        return go_to("execution", id=head.id, stale=1)
     head = Executions(committer()).retry(id, request_token=_once())
     log_action("retry", head.id)
     return go_to("execution", id=head.id)
@@ -125,14 +99,10 @@ def _once() -> str:
     return f"page:{number_in_query('round')}"
 
 
+def _is_stale(head: ExecutionRecord) -> bool:
+    """Say whether the execution was retried after the page with the button was made."""
+    return head.retries != number_in_query("round")
+
+
 def _filter_name(label: Label) -> str:
     return label.word.lower().replace(" ", "-")
-
-
-def _day(name: str) -> int | None:
-    if not (text := request.args.get(name, "").strip()):
-        return None
-    try:
-        return from_datetime(datetime.combine(date.fromisoformat(text), time(), UTC))
-    except ValueError:
-        abort(400, f"In the address, '{name}' must be a day such as 2026-03-31.")

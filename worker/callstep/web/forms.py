@@ -8,8 +8,8 @@ import attrs
 from callstep.definition.plan import PlannedStep
 from callstep.definition.types import ValueType
 from callstep.engine.casts import BadValue, cast
+from callstep.web.sentences import as_shown
 from callstep.web.site import number_in_query
-from callstep.web.templates_env import as_shown
 
 
 @attrs.define
@@ -43,10 +43,16 @@ def fill(fields: Iterable[Field], form: Mapping[str, str]) -> dict[str, Any] | N
     return values if sound else None
 
 
+def restore(fields: list[Field], form: Mapping[str, str]) -> list[Field]:
+    """Put back what was typed, without judging it."""
+    fill(fields, form)
+    return [attrs.evolve(field, problem="") for field in fields]
+
+
 def output_fields(step: PlannedStep) -> list[Field]:
     return [
         Field(name, declared, may_be_empty=declared is ValueType.String)
-        for name, declared in step.outputs.items()
+        for name, declared in step.declared_outputs.items()
     ]
 
 

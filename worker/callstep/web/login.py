@@ -8,7 +8,7 @@ from flask.typing import ResponseReturnValue
 
 from callstep import logs
 from callstep.web.sessions import begin_session, end_session
-from callstep.web.site import Routes, anyone, committer, go_to, link, render, signed_in, site
+from callstep.web.site import Routes, anyone, committer, go_to, link, sign_in_page, signed_in, site
 
 routes = Routes()
 _OUR_OWN_PATH = re.compile(r"/(?!/)[\w/?&=%.+:~-]*", re.ASCII)
@@ -18,7 +18,7 @@ _OUR_OWN_PATH = re.compile(r"/(?!/)[\w/?&=%.+:~-]*", re.ASCII)
 def sign_in() -> ResponseReturnValue:
     if site().access.keys is None:
         return go_to("home")
-    return render("sign_in.html", key_id="")
+    return sign_in_page()
 
 
 @routes.post("/sign-in", anyone)
@@ -28,11 +28,15 @@ def check_key() -> ResponseReturnValue:
         # What was typed as the id may be a secret, so it is not logged.
         text = "A sign-in was refused."
         logs.event("page.sign-in-refused", text, logging.WARNING, address=request.remote_addr)
-        return render("sign_in.html", 403, key_id=key_id, problem="No key has this id and secret.")
+        return sign_in_page(403, key_id=key_id, problem="No key has this id and secret.")
     logs.event("page.sign-in", "Signed in.", key=key.id, address=request.remote_addr)
     wanted = request.args.get("next", "")
-    address = request.script_root + wanted if _OUR_OWN_PATH.fullmatch(wanted) else link("home")
-    response = make_response(redirect(address, 303))
+    if _OUR_OWN_PATH.fullmatch(wanted):
+        # With 307 the browser posts the kept fields to their form's address, which shows them.
+        onward = redirect(request.script_root + wanted, 307 if "resume" in request.args else 303)
+    else:
+        onward = redirect(link("home"), 303)
+    response = make_response(onward)
     begin_session(request, response, key, committer().clock())
     return response
 

@@ -8,8 +8,9 @@ from markupsafe import Markup
 
 from callstep.drawing.outline import Box
 from callstep.drawing.svg import Mark, Picture, draw_marked
-from callstep.engine.records import StepStatus
+from callstep.engine.records import ExecutionRecord, StepStatus
 from callstep.times import spoken
+from callstep.views.durations import pauses, running_time
 from callstep.views.status import Label, StepView, label_of
 
 # A box of many steps takes the first of these that any of them has.
@@ -62,21 +63,52 @@ def folded_mark(steps: list[StepView], link: str) -> Mark:
     )
 
 
-def bars(step: StepView, start: int, end: int) -> list[Bar]:
-    """One for each attempt, or for the whole of a step that makes none."""
-    record, status, span = step.record, step.label.status, max(1, end - start)
-    spells = [
-        (label_of(each.outcome).status if each.outcome else status, each.started_at, each.ended_at)
-        for each in record.attempts[-_MOST_BARS:]
-    ]
-    if not spells and record.started_at:
-        spells = [(status, record.started_at, record.ended_at)]
-    found = []
-    for name, began, ended in spells:
-        width = min(100, max(1.2, 100 * ((ended or end) - began) / span))
-        left = max(0, min(100 - width, 100 * (began - start) / span))
-        found.append(Bar(name, round(left, 2), round(width, 2)))
-    return found
+@attrs.frozen
+class TimeAxis:
+    """Places moments on a timeline, which leaves out the wait before each retry."""
+
+    execution: ExecutionRecord
+    start: int
+    end: int
+
+    @property
+    def span(self) -> int:
+        return self._since_start(self.end)
+
+    @property
+    def retries(self) -> list[float]:
+        """Where the execution was retried, in percent."""
+        return [
+            round(self._percent(at), 2)
+            for _, at in pauses(self.execution)
+            if self.start < at < self.end
+        ]
+
+    def bars(self, step: StepView) -> list[Bar]:
+        """One for each attempt, or for the whole of a step that makes none."""
+        record, status = step.record, step.label.status
+        spells = [
+            (
+                label_of(each.outcome).status if each.outcome else status,
+                each.started_at,
+                each.ended_at,
+            )
+            for each in record.attempts[-_MOST_BARS:]
+        ]
+        if not spells and record.started_at:
+            spells = [(status, record.started_at, record.ended_at)]
+        found = []
+        for name, began, ended in spells:
+            left = self._percent(began)
+            width = min(100, max(1.2, self._percent(ended or self.end) - left))
+            found.append(Bar(name, round(max(0, min(100 - width, left)), 2), round(width, 2)))
+        return found
+
+    def _since_start(self, moment: int) -> int:
+        return running_time(self.execution, moment) - running_time(self.execution, self.start)
+
+    def _percent(self, moment: int) -> float:
+        return 100 * self._since_start(moment) / max(1, self.span)
 
 
 _SMALLEST_SCALE = 0.75  # below it the picture scrolls instead

@@ -15,7 +15,9 @@ from callstep.engine.casts import to_text
 from callstep.engine.records import ExecutionStatus
 from callstep.errors import Conflict, InvalidInput
 from callstep.store.pipelines import DRAFT, PipelineRecord, VersionRecord
-from callstep.web.forms import Field, fill, page_of
+from callstep.views.trends import trend_of
+from callstep.web.charts import charts_of
+from callstep.web.forms import Field, fill, page_of, restore
 from callstep.web.marks import graph
 from callstep.web.site import (
     Routes,
@@ -72,6 +74,7 @@ def pipeline(name: str) -> ResponseReturnValue:
         graph=graph(picture_of(plan)),
         recent=list(islice(executions.scan(name, page=_RECENT), _RECENT)),
         count=executions.count(name),
+        charts=charts_of(trend_of(committer(), name, plan, request.args.get("chart"))),
         live=True,
     )
 
@@ -90,34 +93,38 @@ def start_form(name: str) -> Response:
     return render("start.html", pipeline=record, version=version, fields=fields, form=form)
 
 
-@routes.post("/pipelines/<name>/start", may_change)
-def start(name: str) -> ResponseReturnValue:
+def _show_again(problem: str, name: str, fields: list[Field] | None = None) -> Response:
     record, version, plan = _chosen(name)
-    fields, form, problem = _fields(plan), request.form, "Nothing was started."
-    if (values := fill(fields, form)) is not None:
-        options = StartOptions(
-            display_name=form.get("display_name", "").strip() or None,
-            version=version.number,
-            use_cache="use_cache" in form,
-            # A double click starts one execution; the same form with other values starts another.
-            request_token=ascii(sorted(form.items())) if form.get("nonce") else None,
-        )
-        try:
-            execution = Executions(committer()).start(name, values, options)
-        except (InvalidInput, Conflict) as error:
-            problem = str(error)
-        else:
-            log_action("start", execution.id)
-            return go_to("execution", id=execution.id)
     return render(
         "start.html",
         400,
         pipeline=record,
         version=version,
-        fields=fields,
-        form=form,
+        fields=fields or restore(_fields(plan), request.form),
+        form=request.form,
         problem=problem,
     )
+
+
+@routes.post("/pipelines/<name>/start", may_change, _show_again)
+def start(name: str) -> ResponseReturnValue:
+    _, version, plan = _chosen(name)
+    fields, form = _fields(plan), request.form
+    if (values := fill(fields, form)) is None:
+        return _show_again("Nothing was started.", name, fields)
+    options = StartOptions(
+        display_name=form.get("display_name", "").strip() or None,
+        version=version.number,
+        use_cache="use_cache" in form,
+        # A double click starts one execution; the same form with other values starts another.
+        request_token=ascii(sorted(form.items())) if form.get("nonce") else None,
+    )
+    try:
+        execution = Executions(committer()).start(name, values, options)
+    except (InvalidInput, Conflict) as error:
+        return _show_again(str(error), name, fields)
+    log_action("start", execution.id)
+    return go_to("execution", id=execution.id)
 
 
 def _chosen(name: str) -> tuple[PipelineRecord, VersionRecord, Plan]:

@@ -29,13 +29,24 @@ class User:
 
     @property
     def csrf_token(self) -> str:
-        """Bound to the session too, as a neighbouring host can plant a cookie but not read one."""
-        return Signer(self._form_secret, "callstep form").get_signature(self._session).decode()
+        """Has a part for the browser, and one for the session.
+
+        A neighbouring host can plant a cookie but not read one, so only the second proves much.
+        """
+        signer = Signer(self._form_secret, "callstep form")
+        return ".".join(signer.get_signature(each).decode() for each in ("browser", self._session))
 
     def sent(self, request: Request) -> bool:
-        """Whether this form comes from a page that we gave to this user."""
+        """Whether this form comes from a page that we gave to this user, in this session."""
+        return self.browser_sent(request) and same(request.form["csrf"], self.csrf_token)
+
+    def browser_sent(self, request: Request) -> bool:
+        """Whether it comes from a page that we gave to this browser, whoever was signed in."""
         from_elsewhere = request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
-        return not from_elsewhere and same(request.form.get("csrf", ""), self.csrf_token)
+        given, ours = (
+            it.partition(".")[0] for it in (request.form.get("csrf", ""), self.csrf_token)
+        )
+        return not from_elsewhere and same(given, ours)
 
     def remember(self, request: Request, response: Response) -> None:
         if request.cookies.get(_FORM_COOKIE) != self._form_secret:

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 import attrs
 from flask import Blueprint, Flask, Response, abort, current_app, g, redirect, request, url_for
 from flask.typing import ResponseReturnValue
-from werkzeug.exceptions import HTTPException, TooManyRequests
+from werkzeug.exceptions import Forbidden, HTTPException, TooManyRequests
 
 from callstep import logs
 from callstep.api.access import Access, GuessLimiter, Key, Role
@@ -18,13 +18,16 @@ from callstep.core.committer import Committer
 from callstep.drawing.svg import stylesheet
 from callstep.errors import CallstepError, Conflict, Damaged, NotFound, Unreachable
 from callstep.messages import MAX_MESSAGE_BYTES
+from callstep.views.unread_queues import IsRead
 from callstep.web.sessions import User, recognise
 from callstep.web.templates_env import TEMPLATES
 
 View = TypeVar("View", bound=Callable[..., ResponseReturnValue])
 Permit = Callable[[Role | None], bool]
+AnyView = Callable[..., ResponseReturnValue]
 
 _LARGEST_FORM = 4 * MAX_MESSAGE_BYTES  # percent-encoding triples a reply
+_SIGN_IN_FIELDS = ("csrf", "key", "secret")
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -44,6 +47,7 @@ _ASSET_TYPES = {
 class Site:
     committer: Committer
     access: Access
+    is_read: IsRead | None = None
     guesses: GuessLimiter = attrs.Factory(GuessLimiter)
 
     def check_guesses(self) -> None:
@@ -96,27 +100,41 @@ def may_change(role: Role | None) -> bool:
     return role is not None and role.may_change
 
 
+@attrs.frozen
+class PageRoute:
+    method: str
+    rule: str
+    permit: Permit
+    show_again: AnyView | None  # shows a posted form with a message, and changes nothing
+    view: AnyView
+
+
 class Routes:
     """A module's pages. None can be added without saying who may use it."""
 
     def __init__(self) -> None:
-        self.rules: list[tuple[str, str, Permit, Callable[..., ResponseReturnValue]]] = []
+        self.all: list[PageRoute] = []
 
     def get(self, rule: str, permit: Permit) -> Callable[[View], View]:
-        return partial(self._add, "GET", rule, permit)
+        return partial(self._add, "GET", rule, permit, None)
 
-    def post(self, rule: str, permit: Permit) -> Callable[[View], View]:
-        return partial(self._add, "POST", rule, permit)
+    def post(
+        self, rule: str, permit: Permit, show_again: AnyView | None = None
+    ) -> Callable[[View], View]:
+        """With `show_again`, what was typed survives signing in again."""
+        return partial(self._add, "POST", rule, permit, show_again)
 
-    def _add(self, method: str, rule: str, permit: Permit, view: View) -> View:
-        self.rules.append((method, rule, permit, view))
+    def _add(
+        self, method: str, rule: str, permit: Permit, again: AnyView | None, view: View
+    ) -> View:
+        self.all.append(PageRoute(method, rule, permit, again, view))
         return view
 
 
 def assemble(app: Flask, home: Site, modules: Iterable[Routes]) -> None:
     pages = Blueprint("pages", __name__)
-    for method, rule, permit, view in (rule for routes in modules for rule in routes.rules):
-        pages.add_url_rule(rule, view.__name__, partial(_admit, permit, view), methods=[method])
+    for it in (route for routes in modules for route in routes.all):
+        pages.add_url_rule(it.rule, it.view.__name__, partial(_admit, it), methods=[it.method])
     pages.add_url_rule("/static/<name>", "asset", _serve_asset)
     pages.register_error_handler(Exception, _problem)
     pages.after_request(_add_headers)
@@ -152,6 +170,12 @@ def render(template: str, http_status: int = 200, /, **values: Any) -> Response:
     return response
 
 
+def sign_in_page(http_status: int = 200, **values: Any) -> Response:
+    """Carry along in hidden fields whatever else was posted, so that no typing is lost."""
+    kept = {name: text for name, text in request.form.items() if name not in _SIGN_IN_FIELDS}
+    return render("sign_in.html", http_status, kept=kept, **values)
+
+
 def log_action(action: str, execution: str, **fields: Any) -> None:
     fields |= {"key": key} if (key := user().key_id) else {}
     logs.event(f"page.{action}", f"Done on the pages: {action}.", execution=execution, **fields)
@@ -166,27 +190,34 @@ def number_in_query(name: str, default: int = 0) -> int:
 
 def _here(**changes: Any) -> str:
     """This page's address with other values in its query."""
-    query = {key: value for key, value in (request.args.to_dict() | changes).items() if value}
+    wanted = request.args.to_dict() | {"stale": None} | changes
+    query = {key: value for key, value in wanted.items() if value}
     return f"{request.script_root}{quote(request.path)}?{urlencode(query)}".rstrip("?")
 
 
-def _admit(permit: Permit, view: View, /, **arguments: str) -> ResponseReturnValue:
-    who = user()
-    if not permit(who.role):
+def _admit(route: PageRoute, /, **arguments: str) -> ResponseReturnValue:
+    who, wanted = user(), request.full_path.rstrip("?")
+    request.max_content_length = request.max_form_memory_size = _LARGEST_FORM
+    if not route.permit(who.role):
         if who.role is not None:
             abort(403, f"Key '{who.key_id}' has the role '{who.role}', which does not allow this.")
-        if request.method == "POST":
-            abort(403, "You are signed out, so nothing was changed. Sign in, and send it again.")
-        return go_to("sign_in", next=request.full_path.rstrip("?"))
-    if request.method == "POST":
-        request.max_content_length = request.max_form_memory_size = _LARGEST_FORM
-        if not who.sent(request):
-            abort(
-                403,
-                "This form is out of date or came from another site, so nothing was changed. "
-                "Reload its page, with cookies allowed, and send it again.",
-            )
-    return view(**arguments)
+        if request.method != "POST":
+            return go_to("sign_in", next=wanted)
+        if route.show_again and who.browser_sent(request):
+            return sign_in_page(403, action=link("check_key", next=wanted, resume=1))
+        abort(403, "You are signed out, so nothing was changed. Sign in, and send it again.")
+    if request.method != "POST" or who.sent(request):
+        return route.view(**arguments)
+    if who.browser_sent(request):
+        if route.permit is anyone:  # Signing in, which another tab may have done meanwhile.
+            return route.view(**arguments)
+        if route.show_again:
+            message = "You have signed in again, and nothing was sent yet. Check this and send it."
+            return route.show_again(message, **arguments)
+    raise Forbidden(
+        "This form is out of date or came from another site, so nothing was changed. "
+        "Reload its page, with cookies allowed, and send it again.",
+    )
 
 
 def _problem(error: Exception) -> Response:
@@ -217,7 +248,11 @@ def _problem(error: Exception) -> Response:
 
 def _add_headers(response: Response) -> Response:
     response.headers.update(_HEADERS)
-    response.headers.setdefault("Cache-Control", "no-store")
+    # Back can return to a refused form only if the browser has kept the page.
+    is_refused_form = request.method == "POST" and 400 <= response.status_code < 500
+    response.headers.setdefault(
+        "Cache-Control", "private, no-cache" if is_refused_form else "no-store"
+    )
     return response
 
 

@@ -3,26 +3,27 @@
 import json
 from typing import Any
 
+from flask import url_for
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from callstep.core.executions import execution_id
+from callstep.definition.plan import Plan
 from callstep.definition.types import is_artifact
 from callstep.drawing.outline import kind_of
 from callstep.drawing.svg import symbol
 from callstep.engine.attempts import deadline
 from callstep.engine.casts import to_text
-from callstep.phrases import printable, shortened
+from callstep.engine.sweeps import can_resend
+from callstep.phrases import shortened
 from callstep.times import SECOND, spoken, to_datetime, to_iso
-from callstep.views.status import label_of
-from callstep.web.marks import bars
+from callstep.views.durations import running_time
+from callstep.views.items import short_item
+from callstep.views.status import label_of, title_of, unsaid_error
+from callstep.web.marks import TimeAxis
+from callstep.web.sentences import as_shown, marked_up
 
 _LONGEST_ONE_LINER = 80
-
-
-def as_shown(text: str) -> str:
-    """Text can hold marks that reorder it, and halves of characters that UTF-8 cannot write."""
-    return printable(text.replace("\r\n", "\n"))
 
 
 def _shown(value: object) -> object:
@@ -42,6 +43,18 @@ def _value_text(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
+def figure(number: float) -> str:
+    """Spell a measured number, with no more digits than a person compares."""
+    return f"{number:,.0f}" if 1e5 <= abs(number) < 1e15 else f"{number:,.5g}"
+
+
+def _marked_up(text: str, plan: Plan, execution: str | None = None) -> Markup:
+    def address(step: str) -> str:
+        return url_for("pages.step", id=execution, name=step)
+
+    return marked_up(text, plan, address if execution else None)
+
+
 def _roughly(span: int) -> str:
     return " ".join(spoken(max(SECOND, span // SECOND * SECOND)).split()[:2])
 
@@ -58,7 +71,12 @@ TEMPLATES = Environment(
 TEMPLATES.globals.update(
     icon=_icon,
     label_of=label_of,
-    bars=bars,
+    TimeAxis=TimeAxis,
+    running_time=running_time,
+    can_resend=can_resend,
+    unsaid_error=unsaid_error,
+    title_of=title_of,
+    marked_up=_marked_up,
     deadline=deadline,
     is_artifact=is_artifact,
     types=lambda plan: {name: spec.type for name, spec in plan.parameters.items()},
@@ -72,5 +90,8 @@ TEMPLATES.filters.update(
     shortened=shortened,
     value_text=_value_text,
     kind=kind_of,
+    figure=figure,
+    short_item=short_item,
+    to_the_minute=lambda moment: f"{to_datetime(moment):%Y-%m-%d %H:%M}",
     execution_id=execution_id,
 )

@@ -10,13 +10,23 @@ const typedIn = new WeakSet();
 
 // A form stays as the person first saw it, so their answer goes to the attempt that they read.
 function isPinned(old, fresh) {
-  if (old.matches("form[data-pinned]")) return fresh.matches("form[data-pinned]");
-  const form = old.matches("[data-form]") && old.querySelector("form");
-  return form && (typedIn.has(form) || fresh.querySelector("form"));
+  const isForm = old.matches("form[data-pinned]");
+  const form = isForm ? old : old.matches("[data-form]") && old.querySelector("form");
+  if (!form || !(isForm || (typedIn.has(form) && !fresh.querySelector("form")))) return false;
+  const note = form.querySelector("[data-outdated]");
+  if (note) note.hidden = form.getAttribute("action") === fresh.getAttribute("action");
+  old.querySelector("[data-share]")?.remove();
+  return true;
+}
+
+// Nodes are paired by what they stand for, so a link or a button never changes its target.
+function keyOf(node) {
+  if (node.nodeType !== Node.ELEMENT_NODE) return node.nodeName;
+  const name = ["data-key", "data-pinned", "href", "action", "id"].find((each) => node.hasAttribute(each));
+  return `${node.nodeName} ${name} ${name && node.getAttribute(name)}`;
 }
 
 function patch(old, fresh) {
-  if (old.nodeName !== fresh.nodeName) return old.replaceWith(fresh);
   if (old.isEqualNode(fresh)) return;
   if (old.nodeType !== Node.ELEMENT_NODE) return void (old.nodeValue = fresh.nodeValue);
   if (isPinned(old, fresh)) return;
@@ -26,10 +36,23 @@ function patch(old, fresh) {
     if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
   }
-  const olds = [...old.childNodes];
-  const freshes = [...fresh.childNodes];
-  freshes.forEach((node, place) => (olds[place] ? patch(olds[place], node) : old.append(node)));
-  olds.slice(freshes.length).forEach((node) => node.remove());
+  patchChildren(old, fresh);
+}
+
+function patchChildren(old, fresh) {
+  const unpaired = new Map([...old.childNodes].map((node) => [keyOf(node), []]));
+  for (const node of old.childNodes) unpaired.get(keyOf(node)).push(node);
+  const wanted = [...fresh.childNodes].map((node) => {
+    const pair = unpaired.get(keyOf(node))?.shift();
+    if (pair) patch(pair, node);
+    return pair ?? node;
+  });
+  for (const node of [...unpaired.values()].flat()) node.remove();
+  wanted.forEach((node, place) => {
+    // An element that is moved loses its focus and its scrolling, so text gives way to it.
+    while (old.childNodes[place] !== node && old.childNodes[place]?.nodeType === Node.TEXT_NODE) old.childNodes[place].remove();
+    if (old.childNodes[place] !== node) old.insertBefore(node, old.childNodes[place] ?? null);
+  });
 }
 
 // Gives the reason if the page could not be brought up to date.
@@ -67,6 +90,9 @@ document.addEventListener("input", (event) => event.target.form && typedIn.add(e
 // The second click of a double click would only be told that the first had been quicker.
 document.addEventListener("click", (event) => event.detail > 1 && event.target.matches("button") && event.preventDefault());
 for (const picture of document.querySelectorAll(".picture")) {
-  picture.scrollLeft = (picture.scrollWidth - picture.clientWidth) / 2;
+  // A picture that is wider than the page opens at the step that most needs attention.
+  const urgent = ["failed", "asking", "executing"].map((status) => picture.querySelector(`.is-${status}`)).find(Boolean);
+  const box = (urgent ?? picture.querySelector(".cs-graph")).getBoundingClientRect();
+  picture.scrollLeft += box.x + box.width / 2 - picture.getBoundingClientRect().x - picture.clientWidth / 2;
 }
 keepCurrent();
