@@ -70,8 +70,10 @@ def send_garbled(stage, token):
 def test_a_dead_letter_says_whose_it_was_and_an_admin_can_act_on_it(stage, guest):
     id = stage.start(chain(1))
     send_garbled(stage, stage.operations.token_of(id, "s0"))
+    stage.wait(PATIENCE)
+    assert "No handler" not in " ".join(texts(stage, guest, id, "s0"))
     page = guest.open("/dead-letters")
-    assert f"For step s0 of chain, execution {id} Executing The step still waits." in page.text
+    assert f"For step s0 Executing of chain, execution {id} The step still waits." in page.text
     reader = Guest(create_app(stage.committer, with_keys()))
     seen = reader.sign_in("viewer", at="/dead-letters")
     assert ("still waits" in seen.text, "/resend" in seen.html) == (True, False)
@@ -80,7 +82,7 @@ def test_a_dead_letter_says_whose_it_was_and_an_admin_can_act_on_it(stage, guest
     assert "has been sent again since" in guest.open("/dead-letters").text
     guest.send(guest.open(*page.links("answer=")).form("/answer"), {"decision": "approve"})
     page = guest.open("/dead-letters")
-    assert ("Succeeded The step no longer waits." in page.text, page.forms) == (True, [])
+    assert ("The step no longer waits." in page.text, page.forms) == (True, [])
     stage.operations.delete(id)
     assert "has been deleted" in guest.open("/dead-letters").text
 

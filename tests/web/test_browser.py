@@ -257,7 +257,7 @@ def test_right_to_left_text_runs_from_the_right(stage, visit):
     id = stage.start(
         Pipeline("p", steps=[call("a", {"x": text}, description=text, display_name=text)])
     )
-    stage.reply(id, "a", "Failed", reason=text)
+    stage.reply(id, "a", "Failed", reason=f"ValueError: {text}")
     # The closing mark has no direction of its own, so it shows how the whole text was laid out.
     directions = """text => {
         const walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), found = [];

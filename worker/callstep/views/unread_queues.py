@@ -9,6 +9,7 @@ import attrs
 from callstep.core.committer import Committer
 from callstep.engine.attempts import request_address
 from callstep.engine.records import StepStatus
+from callstep.engine.replies import UNREADABLE_REPLY
 from callstep.times import SECOND
 from callstep.views.status import ExecutionView, StepView, child_names, view_steps
 
@@ -39,7 +40,7 @@ def unread_queues(
     for (channel, queue), steps in by_queue.items():
         attempts = [step.record.attempts[-1] for step in steps]
         is_certain = is_read is not None and channel == "sqs" and not is_read(queue)
-        is_silent = all(each.heard_at is None and each.returned is None for each in attempts)
+        is_silent = not any(map(_was_taken, steps))
         sent_at = min(each.resent_at or each.started_at for each in attempts)
         if is_certain or (
             is_silent and seen.now - sent_at >= PATIENCE and _is_sent(committer, steps[0])
@@ -63,6 +64,12 @@ def _sampled_children(committer: Committer, seen: ExecutionView) -> list[StepVie
             indexes = range(first, min(loop.opened, first + _SAMPLED_ITEMS))
             names += child_names(seen.plan, step.planned.name, indexes)
     return view_steps(committer, seen.execution.id, names).steps if names else []
+
+
+def _was_taken(step: StepView) -> bool:
+    attempt, history = step.record.attempts[-1], step.record.history
+    has_dead_letter = bool(history) and history[-1][1] == UNREADABLE_REPLY
+    return has_dead_letter or attempt.heard_at is not None or attempt.returned is not None
 
 
 def _is_sent(committer: Committer, step: StepView) -> bool:

@@ -10,7 +10,8 @@ from callstep.phrases import printable, shortened
 from callstep.views.status import title_of
 
 _PARTS = re.compile(
-    r"(?P<noun>\b(?:[Ss]tep|Condition)) '(?P<step>[\w-]{1,80})'(?P<cause> failed: )?"
+    r"(?P<noun>\b(?:[Ss]tep|Condition)) '(?P<step>[\w-]{1,80})'"
+    r"|(?P<before_rtl>: )(?=[\u0590-\u08ff])"
     r"|`(?P<command>(?:callstep|celery) [^`\n]+)`"
     r"|^Waits for (?P<steps>[\w-]+(?:, [\w-]+)*)(?=\.$| and [\d,]+ more\.$)"
 )
@@ -21,26 +22,26 @@ def as_shown(text: str) -> str:
     return printable(text.replace("\r\n", "\n"))
 
 
-def marked_up(text: str, plan: Plan, address: Callable[[str], str] | None = None) -> Markup:
+def marked_up(text: str, plan: Plan | None, address: Callable[[str], str] | None = None) -> Markup:
     """Escape all of the text. With `address`, a step's name becomes a link to it."""
 
     def step(name: str) -> Markup:
-        if not plan.has(name):
+        if plan is None or not plan.has(name):
             return Markup.escape(name)
         title = as_shown(shortened(title_of(*plan.locate(name)), 100))
         if address is None:
             return Markup("<bdi>{}</bdi>").format(title)
         return Markup('<a href="{}" dir="auto">{}</a>').format(address(name), title)
 
-    text, html, position, causes = as_shown(text), Markup(), 0, 0
+    text, html, position, isolated = as_shown(text), Markup(), 0, 0
     for found in _PARTS.finditer(text):
         html, position = html + text[position : found.start()], found.end()
         if found["command"]:
             html += Markup("<code>{}</code>").format(found["command"])
+        elif found["before_rtl"]:  # An error's own message follows, with its own direction.
+            html, isolated = html + found["before_rtl"] + Markup("<bdi>"), isolated + 1
         elif found["steps"]:
             html += "Waits for " + Markup(", ").join(map(step, found["steps"].split(", ")))
         else:
             html += Markup("{} '{}'").format(found["noun"], step(found["step"]))
-        if found["cause"]:  # What follows is the user's text, which has its own direction.
-            html, causes = html + found["cause"] + Markup("<bdi>"), causes + 1
-    return html + text[position:] + Markup("</bdi>") * causes
+    return html + text[position:] + Markup("</bdi>") * isolated

@@ -48,7 +48,7 @@ def figure(number: float) -> str:
     return f"{number:,.0f}" if 1e5 <= abs(number) < 1e15 else f"{number:,.5g}"
 
 
-def _marked_up(text: str, plan: Plan, execution: str | None = None) -> Markup:
+def _marked_up(text: str, plan: Plan | None = None, execution: str | None = None) -> Markup:
     def address(step: str) -> str:
         return url_for("pages.step", id=execution, name=step)
 
