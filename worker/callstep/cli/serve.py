@@ -16,6 +16,7 @@ from callstep import demo, logs
 from callstep.api.access import Access, Keys, require_private
 from callstep.api.guard import LOOPBACK, is_loopback, listen, url_of
 from callstep.cli.arguments import settings_options
+from callstep.cli.files import load_handlers
 from callstep.cli.jobs import jobs_option
 from callstep.cli.signals import handled
 from callstep.cli.terminal import json_option, print_json

@@ -36,7 +36,7 @@ def trend_of(committer: Committer, pipeline: str, plan: Plan, wanted: str | None
     if chosen:
         step, _, name = chosen.partition("/")
         records = [_records(committer, each, [step]).get(step) for each in ended]
-        values = [record and _numbers(plan.steps[step], record).get(name) for record in records]
+        values = [_numbers(plan.steps[step], it).get(name) if it else None for it in records]
     return Trend(ended, list(choices), chosen, values)
 
 
