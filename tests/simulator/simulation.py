@@ -147,7 +147,7 @@ class Simulation:
     def store_changed(self, write=None):
         self._store_due = None
         if write:
-            self._tables.update(table for table, _, _ in write.put)
+            self._tables.update(table for table, _, _ in write.put + write.put_latest)
             self._indexes.update(index for index, _, _ in write.rank)
 
     def _start_worker(self):

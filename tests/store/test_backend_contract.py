@@ -84,6 +84,14 @@ def test_rerank_does_not_bring_back_a_member_that_was_removed(backend):
     assert backend.ranked("i", limit=10) == [("kept", 9)]
 
 
+def test_put_latest_keeps_the_text_with_the_highest_number_and_the_later_of_a_tie(backend):
+    kept = []
+    for text in ("999 a", "1800000000001 b", "1800000000000 c", "1800000000001 a"):
+        backend.write([Write(put_latest=[("t", "f", text)])])
+        kept.append(backend.read_table("t")["f"])
+    assert kept == ["999 a", "1800000000001 b", "1800000000001 b", "1800000000001 a"]
+
+
 def test_members_are_ordered_by_exact_rank_and_then_by_name(backend):
     large = 2**50 + 1
     members = [("z", -large), ("a", 3), ("b", 3), ("c", large - 1), ("B", large)]

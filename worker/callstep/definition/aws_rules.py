@@ -24,7 +24,9 @@ _MOST_LITERAL_ITEMS = 100
 _OUR_KEYS = ("Timeout", "StartTimeout", "HeartbeatTimeout", "Handler", "RetryPolicies", "CleansUp")
 _OUR_OUTPUT_TYPES = (ValueType.Json, ValueType.Artifact)
 _OUR_TRIGGERS = (TriggerCondition.COMPLETED_OR_SKIPPED, TriggerCondition.ALWAYS)
-_EXPRESSIONS = frozenset({"Get", "Std:Join", "Std:JsonGet", "Callstep:OneOf"})
+_EXPRESSIONS = frozenset(
+    {"Get", "Std:Join", "Std:JsonGet", "Callstep:LastOutput", "Callstep:OneOf"}
+)
 _OUR_REFERENCES = re.compile(r"Steps\.[\w-]+\.(Selected\.(?:Index|Item))\b.*")
 
 
@@ -126,6 +128,8 @@ def _check_expressions(element: Element) -> None:
         _ours(element, next(filter(None, found.groups())))
     if element["Callstep:OneOf"].value is not None:
         _ours(element, "OneOf")
+    if element["Callstep:LastOutput"].value is not None:
+        _ours(element, "LastOutput")
     if isinstance(element["Std:JsonGet"]["Path"].value, dict):
         _ours(element, "an expression as the Path of a JsonGet")
     if isinstance(uri := element["Std:JsonGet"]["S3Uri"].value, str) and uri[:5] != "s3://":

@@ -15,8 +15,14 @@ from callstep.documents import Element
 from callstep.errors import InvalidInput
 from callstep.phrases import did_you_mean, quoted
 
-_FUNCTIONS = ("Std:Join", "Std:JsonGet", "Callstep:OneOf")
+_FUNCTIONS = ("Std:Join", "Std:JsonGet", "Callstep:LastOutput", "Callstep:OneOf")
 _CONDITIONS = (*COMPARISON_CLASSES, "In", "Not", "Or")
+# The types that a LastOutput's default may have, besides that of the output.
+_OTHER_DEFAULTS = {
+    ValueType.Float: {ValueType.Integer},
+    ValueType.Artifact: {ValueType.String, ValueType.Json},
+    ValueType.Json: set(ValueType),
+}
 UNBOUND = object()  # takes the place of a bare output whose fault is already reported
 _UNKNOWN = terms.Item(())  # stands in for what had a fault; its type is unknown, so no more follow
 
@@ -87,6 +93,8 @@ class Expressions:
                 return ValueType.String
             case terms.ListOf() | terms.MapOf():
                 return ValueType.Json
+            case terms.EarlierOutput(type=declared):
+                return None if declared is ValueType.Json else declared
             case terms.FirstThatRan(choices):
                 types = {self.type_of(choice) for choice in choices}
                 return types.pop() if len(types) == 1 else None
@@ -118,6 +126,8 @@ class Expressions:
                 return terms.Joined(on, tuple(map(self.value, element["Values"].items())))
         elif name == "Std:JsonGet":
             return self._json_get(element)
+        elif name == "Callstep:LastOutput":
+            return self._last_output(element)
         elif name == "Callstep:OneOf":
             if not element.value:
                 element.fault("has a OneOf with no values.")
@@ -128,6 +138,29 @@ class Expressions:
         else:
             element.fault(f"uses the unknown function '{name}'.{did_you_mean(name, _FUNCTIONS)}")
         return _UNKNOWN
+
+    def _last_output(self, element: Element) -> Term:
+        if not element.has_keys(["Step", "Output"], ["Default"]):
+            return _UNKNOWN
+        name, output = element["Step"].of(str), element["Output"].of(str)
+        if name is None or output is None:
+            return _UNKNOWN
+        try:
+            step = self.names.of_last_output(name, output)
+        except InvalidInput as error:
+            element.fault(str(error))
+            return _UNKNOWN
+        except AlreadyReported:
+            return _UNKNOWN
+        step.last_outputs.add(output)
+        declared = step.outputs[output]
+        default = self.value(element["Default"]) if "Default" in element.value else None
+        given = None if default in (None, Constant(None)) else default and self.type_of(default)
+        if given and given is not declared and given not in _OTHER_DEFAULTS.get(declared, ()):
+            element["Default"].fault(
+                f"has a default of type {given} for output '{output}', which is {declared}."
+            )
+        return terms.EarlierOutput(name, output, declared, default)
 
     def _json_get(self, element: Element) -> Term:
         if element["PropertyFile"].value is not None:

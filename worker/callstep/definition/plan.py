@@ -85,6 +85,7 @@ class PlannedStep:
     arguments: Term = _EMPTY  # what is resolved when it starts, such as its inputs
     outputs: dict[str, ValueType] = attrs.Factory(dict)  # what later steps can read
     nullable_outputs: frozenset[str] = frozenset()  # those of them that may be null
+    last_outputs: set[str] = attrs.Factory(set)  # those of them that a LastOutput reads
 
     target: Term = _EMPTY  # the queue, function or task
     handler: str | None = None  # who should answer
@@ -108,6 +109,11 @@ class PlannedStep:
     def declared_outputs(self) -> dict[str, ValueType]:
         """The outputs that a reply should give. A job has only some of its type's properties."""
         return {} if self.kind.job else self.outputs
+
+    @property
+    def keeps_last_success(self) -> bool:
+        """Say whether a LastOutput, in this version or a later one, can read the step."""
+        return self.kind.calls_out and self.loop is None and bool(self.declared_outputs)
 
     @property
     def triggers(self) -> set[TriggerCondition]:

@@ -101,6 +101,23 @@ class Names:
             )
         return step
 
+    def of_last_output(self, name: str, output: str) -> PlannedStep:
+        """Find the step that a LastOutput names, and check that it can have that output."""
+        step = self._step(name, "reads the last output of")
+        if step.loop:
+            raise InvalidInput(
+                f"reads the last output of step '{name}', which runs once for each item of "
+                f"ForEach '{step.loop}'. Have a step after the ForEach give the value."
+            )
+        if step.kind.job or not step.kind.calls_out:
+            raise InvalidInput(
+                f"reads the last output of {step.kind.type} step '{name}', which declares no "
+                "outputs. Have a later step give the value."
+            )
+        if output not in step.outputs:
+            raise InvalidInput(unknown_output(output, name, step.outputs))
+        return step
+
     def type_of(self, reference: Reference) -> ValueType | None:
         """Give the type of what is read, or None where only the execution can tell."""
         match reference:

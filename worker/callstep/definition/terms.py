@@ -83,6 +83,16 @@ class FirstThatRan:
 
 
 @attrs.frozen
+class EarlierOutput:
+    """A LastOutput: what a step gave in another execution."""
+
+    step: str  # a top-level step that declares outputs
+    name: str  # of the output
+    type: ValueType  # as it is declared now
+    default: Term | None  # None if there is none
+
+
+@attrs.frozen
 class Compare:
     operator: str  # such as "GreaterThan"
     left: Term  # what is compared
@@ -111,4 +121,6 @@ class AllOf:
 
 Reference: TypeAlias = ParameterValue | ExecutionValue | Output | Item | Iteration
 Test: TypeAlias = Compare | IsNull | Not | AnyOf | AllOf
-Term: TypeAlias = Constant | ListOf | MapOf | Reference | Joined | FromS3 | FirstThatRan | Test
+Term: TypeAlias = (
+    Constant | ListOf | MapOf | Reference | Joined | FromS3 | FirstThatRan | EarlierOutput | Test
+)

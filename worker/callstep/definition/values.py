@@ -151,6 +151,24 @@ class OneOf(Value):
         return {"Callstep:OneOf": plain(self.values)}
 
 
+@attrs.define(eq=False)
+class LastOutput(Value):
+    """Gives a step's output from the pipeline's latest other execution in which it succeeded.
+
+    If there is none, it gives `default`. With no default, its reader then fails.
+    """
+
+    step: Any  # the step, or its name
+    output: str  # the name of one of its outputs
+    default: Any = ...  # a constant or a value; None is a default too
+
+    @property
+    def expr(self) -> Json:
+        step = self.step if isinstance(self.step, Value) else getattr(self.step, "name", self.step)
+        default = {} if self.default is ... else {"Default": self.default}
+        return {"Callstep:LastOutput": plain({"Step": step, "Output": self.output, **default})}
+
+
 @attrs.frozen(eq=False)
 class ExecutionVariable(Value):
     name: str  # as a definition spells it
@@ -263,6 +281,8 @@ def load_value(value: Any) -> Any:
             return JsonGet(property_file=Get(file), json_path=load_value(path))
         case [("Std:JsonGet", read)]:
             return JsonGet(s3_uri=load_value(read["S3Uri"]), json_path=load_value(read["Path"]))
+        case [("Callstep:LastOutput", last)]:
+            return LastOutput(last["Step"], last["Output"], load_value(last.get("Default", ...)))
         case [("Callstep:OneOf", choices)]:
             return OneOf(load_value(choices))
     return {key: load_value(item) for key, item in value.items()}

@@ -262,3 +262,12 @@ class CacheEntry:
     expires_at: int | None = None  # for clean-up; a hit goes by the reading step's own ExpireAfter
     outdated_code: str | None = None  # the definition's digest of the code, if other code ran
     artifacts: str | None = None  # the digest of the files that its outputs name, as they were
+
+
+@attrs.frozen
+class LastSuccess:
+    """What a step gave in the latest execution in which it succeeded. It outlives that one."""
+
+    execution: str  # its id
+    outputs: dict[str, Any]  # those that are small, or that a LastOutput read at the time
+    left_out: list[str] = attrs.Factory(list)  # the names of the others

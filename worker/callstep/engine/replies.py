@@ -7,7 +7,7 @@ import attrs
 
 from callstep.definition.plan import PlannedStep
 from callstep.definition.types import StepExceptionTypeEnum
-from callstep.engine import attempts, cache, job_logs
+from callstep.engine import attempts, cache, job_logs, last_outputs
 from callstep.engine.casts import BadValue, cast
 from callstep.engine.records import Attempt, Outcome, StepRecord, StepStatus
 from callstep.engine.tasks import ReadOutputs
@@ -268,4 +268,5 @@ def _succeed(tx: Transaction, record: StepRecord, step: PlannedStep, reply: Repl
     record.outputs = outputs
     attempts.close(tx, record, step, Outcome.SUCCEEDED)
     cache.remember(tx, record, step, reply.ran_with or {})
+    last_outputs.remember(tx, record, step)
     tx.settle(record, StepStatus.SUCCEEDED)

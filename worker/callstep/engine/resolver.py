@@ -13,6 +13,7 @@ from callstep.definition.plan import PlannedStep, instance_name
 from callstep.definition.references import SELECTED_INDEX, SELECTED_ITEM
 from callstep.definition.terms import Term
 from callstep.definition.types import ValueType, is_artifact
+from callstep.engine import last_outputs
 from callstep.engine.attempts import largest_message
 from callstep.engine.casts import BadValue, cast, to_text
 from callstep.engine.comparisons import compare, null_test
@@ -111,6 +112,8 @@ class Resolver:
                 return self._from_s3(term)
             case terms.FirstThatRan():
                 return self._first_that_ran(term)
+            case terms.EarlierOutput():
+                return self._last_output(term)
             case terms.Compare():
                 return self._compare(term)
             case terms.IsNull():
@@ -239,6 +242,20 @@ class Resolver:
             except (DidNotRun, NotGiven):
                 continue
         raise NotGiven("None of its choices ran.") if self.planned.reads_any_ending else DidNotRun
+
+    def _last_output(self, term: terms.EarlierOutput) -> Any:
+        if found := last_outputs.read(self.tx, self.record, term):
+            return found[0]
+        subject = f"last output '{term.name}' of step '{term.step}'"
+        if term.default is None:
+            raise InvalidInput(
+                f"It reads the {subject}, and there is none yet. Give LastOutput a default."
+            )
+        try:
+            default = self.resolve(term.default)
+            return None if default is None else cast(default, term.type)
+        except BadValue as problem:
+            raise InvalidInput(f"The default for the {subject} {problem}.") from None
 
     def _compare(self, term: terms.Compare) -> bool:
         left, right = self.resolve(term.left), self.resolve(term.right)

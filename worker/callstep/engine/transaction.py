@@ -11,6 +11,7 @@ from callstep.engine.records import (
     Attempt,
     CacheEntry,
     ExecutionRecord,
+    LastSuccess,
     StepRecord,
     StepStatus,
     Work,
@@ -48,6 +49,12 @@ class State(Protocol):
     def loaded_code(self, keys: list[str]) -> list[tuple[int, str]]:
         """Read when the known handlers among `keys` were last loaded, and with which code."""
 
+    def last_success(self, step: str) -> LastSuccess | None:
+        """Read a step's success in the execution that started last. It may be this one."""
+
+    def outputs_in(self, execution: str, step: str) -> dict[str, Any]:
+        """Read the outputs that a step still has in another execution."""
+
     def never_sent(self, address: Address) -> bool:
         """Say whether no worker has taken this task. The commit fails if one does meanwhile."""
 
@@ -62,6 +69,7 @@ class Change:
     tasks: dict[str, OutboxTask] = attrs.field(factory=dict, repr=False)  # to add, by id
     withdrawn: list[Address] = attrs.Factory(list)  # tasks to take out of the outbox
     cache: dict[str, CacheEntry] = attrs.Factory(dict)  # new entries, by key
+    successes: dict[str, LastSuccess] = attrs.Factory(dict)  # by step, for LastOutput
     ended_steps: Counter[StepStatus] = attrs.Factory(Counter)  # for the metrics
     # The new history, for the log: the step (None for the execution), a name and a sentence.
     notes: list[tuple[str | None, str, str]] = attrs.Factory(list)

@@ -34,6 +34,8 @@ class Write:
     drop: list[tuple[str, str]] = attrs.Factory(list)  # (table, field)
     unrank: list[tuple[str, str]] = attrs.Factory(list)  # (index, member)
     put: list[tuple[str, str, str]] = attrs.Factory(list)  # (table, field, text)
+    # The same, for texts that begin with a whole number and a space. A higher number stays.
+    put_latest: list[tuple[str, str, str]] = attrs.Factory(list)
     rank: list[tuple[str, str, int]] = attrs.Factory(list)  # (index, member, rank)
     rerank: list[tuple[str, str, int]] = attrs.Factory(list)  # only members that are still there
     add: list[tuple[str, str, int]] = attrs.Factory(list)  # to a number in a table
@@ -42,7 +44,7 @@ class Write:
 
     @property
     def size(self) -> int:
-        return sum([len(text) for _, _, text in self.put])
+        return sum([len(text) for _, _, text in self.put + self.put_latest])
 
 
 def in_parts(rows: list[Row], most_bytes: int = 1024 * 1024) -> Iterator[list[Row]]:

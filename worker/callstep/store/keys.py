@@ -93,6 +93,11 @@ def notifications_due(receiver: str) -> str:
     return f"notifications-due:{receiver}"
 
 
+def last_successes(pipeline: str) -> str:
+    """Table: "<step>" or "draft:<step>" -> "<when its execution started> <last success>"."""
+    return f"last-successes:{pipeline}"
+
+
 def cache(pipeline: str) -> str:
     """Table: "<step>:<digest>" -> cache entry."""
     return f"cache:{pipeline}"

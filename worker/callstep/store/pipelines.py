@@ -141,7 +141,7 @@ class PipelineStore:
             rank=[(keys.DELETIONS, f"{name}/{request_token}", now)] if request_token else [],
             frees_space=True,
         )
-        write.erase.append(keys.outcomes(name))
+        write.erase += [keys.outcomes(name), keys.last_successes(name)]
         cache.remove(write, name, self._backend.read_table(keys.cache(name)))
         return self._backend.write([write])[0]
 

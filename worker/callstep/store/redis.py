@@ -343,7 +343,7 @@ def _flattened(write: Write, positions: dict[str, int]) -> dict[str, Any]:
     for name in ("drop", "unrank"):
         if rows := getattr(write, name):
             parts[name] = [cell for key, field in rows for cell in (place(key), field)]
-    for name in ("expect", "put"):
+    for name in ("expect", "put", "put_latest"):
         if rows := getattr(write, name):
             parts[name] = [cell for key, field, text in rows for cell in (place(key), field, text)]
     for name in ("expect_rank", "rank", "rerank", "add"):

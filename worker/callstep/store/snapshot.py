@@ -12,12 +12,13 @@ from callstep.engine.records import (
     CacheEntry,
     ExecutionRecord,
     ExecutionStatus,
+    LastSuccess,
     StepRecord,
 )
 from callstep.engine.tasks import Address, OutboxTask, SendRequest
 from callstep.engine.transaction import Change
 from callstep.errors import Damaged
-from callstep.store import cache, keys, outbox
+from callstep.store import cache, keys, last_successes, outbox
 from callstep.store.backend import Backend, Write
 from callstep.store.codec import (
     build,
@@ -29,7 +30,7 @@ from callstep.store.codec import (
     encode_typed,
     reading,
 )
-from callstep.store.values import Values
+from callstep.store.values import ValueCache, Values
 
 Ranks = dict[str, int]  # by index
 
@@ -99,6 +100,17 @@ class Snapshot:
         [texts] = self._backend.read([(keys.HANDLER_CODE, names)])
         return [decode(text) for text in texts if text]
 
+    def last_success(self, step: str) -> LastSuccess | None:
+        return last_successes.find(self._backend, self.execution, step)
+
+    def outputs_in(self, execution: str, step: str) -> dict[str, Any]:
+        [[text]] = self._backend.read([(keys.execution(execution), [keys.STEP + step])])
+        values = Values(self._backend, ValueCache(), execution)
+        try:
+            return dict(decode_step(step, text or "", values, strict=False).outputs or {})
+        except Damaged:  # It is deleted, or its fault is its own.
+            return {}
+
     def never_sent(self, address: Address) -> bool:
         lane = keys.lane(address.lane)
         rank = self._backend.rank_of(lane, address.id)
@@ -138,6 +150,7 @@ class Snapshot:
         write.put += [(keys.values(id), key, text) for key, text in values.items()]
         write.drop += [(keys.values(id), key) for key in change.values.keys() - values.keys()]
         cache.add(write, execution.pipeline, change.cache)
+        last_successes.add(write, execution, change.successes)
         write.add += [(keys.COUNTERS, f"steps:{s}", n) for s, n in change.ended_steps.items()]
         outbox.remove(write, change.withdrawn)
         return write

@@ -31,6 +31,8 @@ _CHANGES = {
     "drop": "DELETE FROM callstep_fields WHERE key = ? AND field = ?",
     "unrank": "DELETE FROM callstep_ranks WHERE key = ? AND member = ?",
     "put": "INSERT INTO callstep_fields VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET text = ?3",
+    "put_latest": "INSERT INTO callstep_fields VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE "
+    "SET text = ?3 WHERE CAST(text AS INTEGER) <= CAST(?3 AS INTEGER)",
     "rank": "INSERT INTO callstep_ranks VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET rank = ?3",
     "rerank": "UPDATE callstep_ranks SET rank = ?3 WHERE key = ?1 AND member = ?2",
     "add": "INSERT INTO callstep_fields VALUES (?1, ?2, ?3) "

@@ -36,6 +36,12 @@ local function rank(key, member, score) redis.call('ZADD', key, score, member) e
 local function rerank(key, member, score) redis.call('ZADD', key, 'XX', score, member) end
 local function add(key, field, number) redis.call('HINCRBY', key, field, number) end
 
+local function number_of(text) return tonumber(string.match(text or '', '^%d+')) or 0 end
+
+local function put_latest(key, field, text)
+  if number_of(redis.call('HGET', key, field)) <= number_of(text) then put(key, field, text) end
+end
+
 local made, wake = {}, false
 for n, write in ipairs(cjson.decode(ARGV[1])) do
   if each(write.expect, 3, holds) and each(write.expect_rank, 3, ranks)
@@ -44,6 +50,7 @@ for n, write in ipairs(cjson.decode(ARGV[1])) do
     each(write.drop, 2, drop)
     each(write.unrank, 2, unrank)
     each(write.put, 3, put)
+    each(write.put_latest, 3, put_latest)
     each(write.rank, 3, rank)
     each(write.rerank, 3, rerank)
     each(write.add, 3, add)

@@ -6,7 +6,7 @@ from typing import Any
 from callstep.definition.job_routes import queue_for
 from callstep.definition.plan import PlannedStep
 from callstep.definition.types import StepExceptionTypeEnum
-from callstep.engine import attempts, cache, lookups
+from callstep.engine import attempts, cache, last_outputs, lookups
 from callstep.engine.kinds import STOPPED, Behaviour
 from callstep.engine.records import Outcome, StepRecord, StepStatus, WaitReason
 from callstep.engine.resolver import Resolver
@@ -72,7 +72,7 @@ def after_file_check(
         record.input_files = found
         _reuse_or_request(tx, record, step)
     else:
-        _succeed_from_cache(tx, record)
+        _succeed_from_cache(tx, record, step)
 
 
 def _reuse_or_request(tx: Transaction, record: StepRecord, step: PlannedStep) -> None:
@@ -84,10 +84,11 @@ def _reuse_or_request(tx: Transaction, record: StepRecord, step: PlannedStep) ->
     if uris := cache.output_files(entry.outputs, step):
         lookups.begin(tx, record, WaitReason.ARTIFACTS, uris=uris, digest=entry.artifacts or "")
     else:
-        _succeed_from_cache(tx, record)
+        _succeed_from_cache(tx, record, step)
 
 
-def _succeed_from_cache(tx: Transaction, record: StepRecord) -> None:
+def _succeed_from_cache(tx: Transaction, record: StepRecord, step: PlannedStep) -> None:
     source = (record.cached_from or "").rpartition("/")[2]
     tx.note(record, "cache-hit", f"The outputs are those of execution {source}.")
+    last_outputs.remember(tx, record, step)
     tx.settle(record, StepStatus.SUCCEEDED)
