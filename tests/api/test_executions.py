@@ -1,3 +1,4 @@
+import json
 import re
 from functools import partial
 
@@ -55,6 +56,17 @@ def test_parameters_are_cast_and_listed_with_their_defaults(api):
         rows("many")
     with refused("ValidationException", "two values"):
         rows("1", "2")
+
+
+def test_a_json_parameter_travels_as_its_text(api):
+    depths = "[2, 6]"
+    document = json.loads(definition()) | {"Parameters": [{"Name": "Depths", "Type": "Json"}]}
+    create(api, text=json.dumps(document))
+    arn = start(api, PipelineParameters=[{"Name": "Depths", "Value": depths}])
+    listed = api.list_pipeline_parameters_for_execution(PipelineExecutionArn=arn)
+    assert listed["PipelineParameters"] == [{"Name": "Depths", "Value": depths}]
+    with refused("ValidationException", "must be a list or an object"):
+        start(api, PipelineParameters=[{"Name": "Depths", "Value": "7"}])
 
 
 def test_update_changes_only_what_it_names(api):

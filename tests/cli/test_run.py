@@ -225,3 +225,37 @@ def test_a_terminal_gets_a_table_that_is_redrawn_in_place(here):
     assert run.returncode == 0
     assert b"\x1b[2K" in seen
     assert b"value=40" in seen
+
+
+SWEEP = """
+@handler(queue=QUEUE)
+def trial(depth: int, last: int) -> Number:
+    return Number(last + 12 // depth)
+
+@handler(queue=QUEUE)
+def keep(value: int) -> Number:
+    return Number(value)
+
+@handler(queue=QUEUE)
+def alert(failed: str) -> None:
+    pass
+
+depths = ParameterJson("Depths")
+one = trial.step(inputs={"depth": CurrentItem(), "last": LastOutput("keep", "value", 0)})
+sweep = ForEachStep(
+    "sweep", depths, 2, [one], ForEachSelector("MaxBy", one.out.value), tolerated_failures=1
+)
+kept = keep.step(inputs={"value": sweep.properties.Selected.OutputParameters["value"]})
+told = alert.step(inputs={"failed": ExecutionVariables.FAILED_STEP})
+tuning = Pipeline("tuning", [depths], steps=[sweep, kept], on_failure=[told])
+"""
+
+
+def test_a_sweep_takes_json_tolerates_a_failure_remembers_its_score_and_alerts(here):
+    write("flow.py", FLOW.partition("@handler")[0] + SWEEP)
+    first = data("run", "flow.py", "-p", "Depths=[0, 4, 6]")
+    assert (first["status"], first["steps"]["sweep"]["outputs"]["SelectedItem"]) == ("Succeeded", 4)
+    assert "1 of 3 items failed" in callstep("show", first["id"]).stdout
+    second = data("run", "flow.py", "-p", "Depths=[0]", code=1)
+    assert data("show", second["id"], "trial-0")["arguments"] == {"depth": 0, "last": 3}
+    assert second["steps"]["alert"]["arguments"] == {"failed": "sweep"}

@@ -3,7 +3,14 @@ import shlex
 
 import pytest
 
-from callstep import ApprovalStep, ParameterInteger, ParameterString, Pipeline, StepRetryPolicy
+from callstep import (
+    ApprovalStep,
+    ParameterInteger,
+    ParameterJson,
+    ParameterString,
+    Pipeline,
+    StepRetryPolicy,
+)
 from callstep.times import MINUTE
 from tests.cli.support import callstep
 from tests.web.scenes import call, chain, training
@@ -52,6 +59,16 @@ def test_a_mistyped_parameter_shows_the_form_again_with_the_input(stage, guest, 
     page = guest.send(start_form(stage, guest, training()), typed | {"value-0": "s3://mine"})
     assert (page.status, message in page.text, started(stage)) == (400, True, [])
     assert page.form("/start")[1]["value-0"] == "s3://mine"
+
+
+def test_the_start_form_offers_and_takes_a_json_parameter_as_text(stage, guest):
+    parameters = [ParameterJson("Config", {"lr": 0.1}), ParameterJson("Depths")]
+    form = start_form(stage, guest, Pipeline("p", parameters, steps=[call("a")]))
+    guest.send(form, {"value-1": "[2,"}), guest.send(form, {"value-1": "2"})
+    assert started(stage) == []
+    guest.send(form, {"value-1": "[2,\r\n 6]"})
+    [head] = started(stage)
+    assert stage.operations.parameters(head) == {"Config": {"lr": 0.1}, "Depths": [2, 6]}
 
 
 def test_a_form_sent_twice_starts_once_unless_its_values_changed(stage, guest):

@@ -57,6 +57,7 @@ from callstep.definition.values import (
     ParameterBoolean,
     ParameterFloat,
     ParameterInteger,
+    ParameterJson,
     ParameterString,
 )
 from callstep.errors import (
@@ -138,6 +139,7 @@ __all__ = [
     "ParameterBoolean",
     "ParameterFloat",
     "ParameterInteger",
+    "ParameterJson",
     "ParameterString",
     "Pipeline",
     "PipelineExperimentConfig",

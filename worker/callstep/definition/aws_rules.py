@@ -38,6 +38,9 @@ def aws_faults(document: Any) -> list[Fault]:
         if (size := len(json.dumps(document, separators=(",", ":")))) > _MOST_CHARACTERS:
             root.fault(f"has {size:,} characters, over SageMaker's limit of {_MOST_CHARACTERS:,}.")
         _limit(root["Parameters"], "parameters", _MOST_PARAMETERS)
+        for parameter in _entries(root["Parameters"]):
+            if parameter["Type"].value == ValueType.Json:
+                _ours(parameter["Type"], "the parameter type Json")
         if root["OnFailure"].value is not None:
             _ours(root["OnFailure"], "OnFailure")
         for step in _entries(root["Steps"]):

@@ -328,6 +328,8 @@ def _parameter(name: str, kind: ValueType, element: Element) -> PlannedParameter
         default = float(default)
     if default is None:
         pass
+    elif kind is ValueType.Json:
+        default = element["DefaultValue"].parsed(_json_default)
     elif ValueType.of_value(default) is not kind or (kind is ValueType.Float and default * 0 != 0):
         element["DefaultValue"].fault(f"is of type {kind}, but its default is {quoted(default)}.")
     elif choices and default not in choices:
@@ -335,6 +337,15 @@ def _parameter(name: str, kind: ValueType, element: Element) -> PlannedParameter
             f"has the default {quoted(default)}, none of {listed(choices)}."
         )
     return PlannedParameter(name, kind, default, choices)
+
+
+def _json_default(default: object) -> Any:
+    if not isinstance(default, list | tuple | dict):
+        raise InvalidInput(f"{quoted(default)} is neither a list nor an object.")
+    try:
+        return jsontext.loads_plain(jsontext.dumps(default), "The default")
+    except (TypeError, ValueError) as error:
+        raise InvalidInput(f"The default cannot be written as JSON: {error}.") from None
 
 
 def _refuse_step_count(count: int) -> None:

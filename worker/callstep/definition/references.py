@@ -121,8 +121,8 @@ class Names:
     def type_of(self, reference: Reference) -> ValueType | None:
         """Give the type of what is read, or None where only the execution can tell."""
         match reference:
-            case ParameterValue(name) if parameter := self.parameters[name]:
-                return parameter.type
+            case ParameterValue(name, path) if parameter := self.parameters[name]:
+                return None if path else parameter.type
             case ExecutionValue():
                 return ValueType.String
             case Output(type=ValueType() as known):
@@ -134,13 +134,20 @@ class Names:
                 return ValueType.Json if which == "*" else self.type_of(output)
         return None
 
-    def _parameter(self, name: str) -> ParameterValue:
+    def _parameter(self, text: str) -> ParameterValue:
+        name = text if text in self.parameters else re.split(r"[.\[]", text, maxsplit=1)[0]
         if name not in self.parameters:
             raise InvalidInput(
                 f"reads parameter '{name}', but the pipeline declares: {listed(self.parameters)}."
                 + (self._hint(name, self.parameters) or " Add it to the pipeline's parameters.")
             )
-        return ParameterValue(name)
+        path, declared = _path(text.removeprefix(name)), self.parameters[name]
+        if path and declared and declared.type is not ValueType.Json:
+            raise InvalidInput(
+                f"follows a path into parameter '{name}', which is {declared.type}. "
+                "Declare it as Json."
+            )
+        return ParameterValue(name, path)
 
     def _step(self, name: str, verb: str) -> PlannedStep:
         if name not in self.steps:

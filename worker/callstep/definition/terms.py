@@ -28,6 +28,7 @@ class MapOf:
 @attrs.frozen
 class ParameterValue:
     name: str  # of the parameter
+    path: Path = ()  # into its value
 
 
 @attrs.frozen

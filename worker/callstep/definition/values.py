@@ -260,9 +260,21 @@ class ParameterBoolean(Parameter):
     parameter_type: ClassVar[ValueType] = ValueType.Boolean
 
 
+@attrs.define(eq=False)
+class ParameterJson(Parameter):
+    """A list or an object, perhaps given as JSON text. `[0]` and `["key"]` reach into it."""
+
+    parameter_type: ClassVar[ValueType] = ValueType.Json
+
+    default_value: Any = None  # a list or a dict; None makes it required
+
+    def __getitem__(self, key: int | str) -> Get:
+        return Get(f"Parameters.{self.name}")[key]
+
+
 PARAMETER_CLASSES: dict[str, type[Parameter]] = {
     cls.parameter_type: cls
-    for cls in (ParameterString, ParameterInteger, ParameterFloat, ParameterBoolean)
+    for cls in (ParameterString, ParameterInteger, ParameterFloat, ParameterBoolean, ParameterJson)
 }
 
 

@@ -118,7 +118,9 @@ def bind_parameters(plan: Plan, given: Mapping[str, Any]) -> dict[str, Any]:
 def _bind(spec: PlannedParameter, given: Any) -> Any:
     if not isinstance(given, str | int | float | list | tuple | dict | None):
         given = str(given)  # As the SageMaker SDK sends a Path, a date or a NumPy number.
-    value = spec.default if given is None else cast(given, spec.type)
+    value = spec.default if given is None else cast(given, spec.type, as_text=True)
+    if spec.type is ValueType.Json and given is not None and not isinstance(value, list | dict):
+        raise BadValue(f"must be a list or an object, but is {quoted(value)}")
     if value is None:
         raise BadValue(f"({spec.type}) has no default, so it must be given")
     if spec.choices and value not in spec.choices:

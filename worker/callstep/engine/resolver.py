@@ -99,7 +99,8 @@ class Resolver:
             case terms.ListOf():
                 return [self._member(item) for item in term.items]
             case terms.ParameterValue():
-                return self.tx.value(parameter_key(term.name))
+                value = self.tx.value(parameter_key(term.name))
+                return follow(value, term.path, f"parameter '{term.name}'")
             case terms.ExecutionValue():
                 return self._variable(term.name)
             case terms.Item():
