@@ -4,7 +4,7 @@ import attrs
 import pytest
 
 from callstep.core.committer import Committer
-from callstep.local.gateway import serving
+from callstep.local.http_server import serving
 from callstep.server import create_app
 from callstep.settings import Settings
 from callstep.store import open_store

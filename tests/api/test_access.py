@@ -12,7 +12,7 @@ from botocore.credentials import Credentials
 from callstep.api import shapes
 from callstep.api.access import Access, GuessLimiter, Key, Keys, Role, require_private
 from callstep.errors import InvalidInput
-from callstep.local.gateway import serving
+from callstep.local.http_server import serving
 from callstep.server import create_app
 from callstep.times import MINUTE
 from tests.api.support import (

@@ -13,7 +13,7 @@ from callstep.api.access import Access
 from callstep.core.committer import Committer
 from callstep.core.pipelines import Pipelines
 from callstep.errors import InvalidInput
-from callstep.local.gateway import serving
+from callstep.local.http_server import serving
 from callstep.server import create_app
 from callstep.settings import Settings
 from callstep.store import open_store

@@ -10,7 +10,8 @@ import pytest
 from botocore import UNSIGNED
 from botocore.config import Config
 
-from callstep.local.gateway import Gateway, serving
+from callstep.local.gateway import Gateway
+from callstep.local.http_server import serving
 from callstep.server import create_app
 from tests.api.support import create, refused, sagemaker
 

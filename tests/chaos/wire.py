@@ -9,7 +9,7 @@ from moto.server import ThreadedMotoServer
 from moto.sqs.models import Queue
 
 from callstep.clock import wall_clock
-from callstep.local.pacer import lock_queues
+from callstep.local.moto_sqs import patch_queues
 
 add_message = Queue.add_message
 
@@ -24,7 +24,7 @@ def add_and_print(queue, message):
 if __name__ == "__main__":
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     Queue.add_message = add_and_print
-    lock_queues()
+    patch_queues()
     ThreadedMotoServer("127.0.0.1", int(sys.argv[1]), verbose=False).start()
     print("listening", flush=True)
     threading.Event().wait()

@@ -12,7 +12,7 @@ from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
-from callstep.local.pacer import lock_queues
+from callstep.local.moto_sqs import patch_queues
 
 HERE = "us-east-1:123456789012"
 # By method, and by the query's first word that is no mere argument.
@@ -55,7 +55,7 @@ class Audit:
 
 @contextmanager
 def serving(audit):
-    lock_queues()
+    patch_queues()
     server = make_server("127.0.0.1", 0, audit, threaded=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     try:

@@ -9,7 +9,7 @@ import pytest
 from moto import mock_aws
 from moto.server import ThreadedMotoServer
 
-from callstep.local.pacer import lock_queues
+from callstep.local.moto_sqs import patch_queues
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def mocked_aws(monkeypatch):
 def moto_server(monkeypatch):
     """moto on a loopback port, for this process and its children. Gives the endpoint."""
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    lock_queues()
+    patch_queues()
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     endpoint = "http://{}:{}".format(*server.get_host_and_port())

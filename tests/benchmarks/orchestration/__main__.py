@@ -97,6 +97,7 @@ def isolate():
             ("AWS_", "CALLSTEP_", "CELERY_", "DBOS_", "PG", "OTEL_", "RESTATE_")
         ) or name.lower().endswith("_proxy"):
             del os.environ[name]
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     os.environ.update(
         AWS_ACCESS_KEY_ID="bench",
         AWS_SECRET_ACCESS_KEY="bench",

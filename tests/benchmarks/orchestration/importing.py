@@ -39,7 +39,6 @@ def import_times(report, plan):
 
 def _run(command):
     env = os.environ | _QUIET_SDK
-    env.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     with timed(1, []) as sample:
         subprocess.run(command, env=env, check=True, stdout=subprocess.DEVNULL)
     return sample

@@ -1,12 +1,10 @@
 """The one port of embedded mode: SageMaker and the pages are ours, and the rest is moto's."""
 
-import io
 import json
-import logging
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl
@@ -17,17 +15,16 @@ from moto.core.exceptions import ServiceException
 from moto.core.models import DEFAULT_ACCOUNT_ID
 from moto.moto_server.werkzeug_app import (
     DomainDispatcherApplication,
-    MotoRequestHandler,
     create_backend_app,
 )
 from moto.sqs.models import sqs_backends
-from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
-from werkzeug.wsgi import get_input_stream
 
 from callstep.api.access import Key
-from callstep.api.guard import LOOPBACK, guarded, listen, url_of
+from callstep.api.guard import guarded
 from callstep.aws.sqs import Queue
+from callstep.local import moto_sqs
+from callstep.local.http_server import peek
 from callstep.local.port_key import is_signed_with
 
 if TYPE_CHECKING:
@@ -82,7 +79,7 @@ class Gateway:
             is_presigned = _SIGNED_QUERY.search(environ.get("QUERY_STRING", ""))
             if (signed[2] == "sagemaker") if signed else not is_presigned:
                 return self._own()(environ, start_response)  # It checks the key itself.
-            if not is_signed_with(key, Request(environ), _peek(environ)):
+            if not is_signed_with(key, Request(environ), peek(environ)):
                 return _refusal(environ)(environ, start_response)
         if _SIGNED_QUERY.search(environ.get("QUERY_STRING", "")):
             return self._mock_and_save(environ, start_response, "s3")
@@ -93,8 +90,7 @@ class Gateway:
         signed = _SCOPE.search(environ.get("HTTP_AUTHORIZATION", ""))
         worker = signed[2] if signed else None
         if worker == "sqs":
-            self._provide_queue(environ)
-            return self._mock(environ, start_response)
+            return self._sqs(environ, start_response)
         if worker in (None, "sagemaker") or (worker == "iam" and _checks_a_role(environ)):
             return self._own()(environ, start_response)
         return self._mock_and_save(environ, start_response, worker)
@@ -106,7 +102,7 @@ class Gateway:
         buckets = self._load_buckets()
         if environ["REQUEST_METHOD"] in ("GET", "HEAD"):
             return self._mock(environ, start_response)
-        _peek(environ)  # A slow upload must not hold the lock.
+        peek(environ)  # A slow upload must not hold the lock.
         with buckets.lock if worker == "s3" else nullcontext():
             body = self._mock(environ, start_response)
             buckets.save()
@@ -147,15 +143,26 @@ class Gateway:
         is_a_page = isinstance(own, Flask) and own.url_map.bind("").allowed_methods(path)
         return None if is_a_page else "s3"
 
-    def _provide_queue(self, environ: WSGIEnvironment) -> None:
-        """Any queue URL is served: all regions are one, and a queue is made on first use."""
+    def _sqs(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        """Any queue URL is served: all regions and accounts are one."""
         authorization = environ["HTTP_AUTHORIZATION"]
         environ["HTTP_AUTHORIZATION"] = _SCOPE.sub(rf"\g<1>{self._region}/sqs/", authorization)
+        environ["HTTP_X_MOTO_ACCOUNT_ID"] = DEFAULT_ACCOUNT_ID
+        action, call = environ.get("HTTP_X_AMZ_TARGET", "").rpartition(".")[2], None
+        with suppress(ValueError):
+            call = moto_sqs.parse(peek(environ))
+        if isinstance(call, dict):
+            self._provide_queue(action, call)
+            if action in moto_sqs.FREQUENT_OPERATIONS:
+                response = moto_sqs.answer(action, call, self._region, environ)
+                return response(environ, start_response)
+        return self._mock(environ, start_response)
+
+    def _provide_queue(self, action: str, call: dict[str, Any]) -> None:
+        """Make a queue on first use."""
         backend = sqs_backends[DEFAULT_ACCOUNT_ID][self._region]
         # moto answers a call that is not well formed.
         with suppress(ValueError, KeyError, TypeError, AttributeError, ServiceException):
-            call = json.loads(_peek(environ))
-            action = environ["HTTP_X_AMZ_TARGET"].rpartition(".")[2]
             name = call.get("QueueName") or Queue(call["QueueUrl"]).name
             if action == "ReceiveMessage":
                 self.queues_read.add(name)
@@ -179,35 +186,10 @@ def _refusal(environ: WSGIEnvironment) -> Response:
 
 def _checks_a_role(environ: WSGIEnvironment) -> bool:
     """The role in a user's code is one of their real account. Our app says that it may not look."""
-    call = dict(parse_qsl(_peek(environ).decode("latin-1")))
+    call = dict(parse_qsl(peek(environ).decode("latin-1")))
     if call.get("Action") != "GetRole":
         return call.get("Action") == "SimulatePrincipalPolicy"
     from moto.iam.models import iam_backends
 
     roles = iam_backends[DEFAULT_ACCOUNT_ID]["global"].get_roles()
     return all(role.name != call.get("RoleName") for role in roles)
-
-
-def _peek(environ: WSGIEnvironment) -> bytes:
-    body = get_input_stream(environ).read()
-    environ["wsgi.input"] = io.BytesIO(body)
-    return body
-
-
-@contextmanager
-def serving(app: WSGIApplication, port: int) -> Iterator[str]:
-    """Serve on loopback, and give the endpoint. Long polls need a thread for every connection."""
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    with listen(LOOPBACK, port) as listener:
-        server = make_server(
-            LOOPBACK, port, app, True, request_handler=MotoRequestHandler, fd=listener.fileno()
-        )
-        url = url_of(listener)
-    server.block_on_close = False  # type: ignore[attr-defined]
-    threading.Thread(
-        target=server.serve_forever, args=[0.05], name="callstep-front", daemon=True
-    ).start()
-    try:
-        yield url
-    finally:
-        server.shutdown()

@@ -1,35 +1,16 @@
-"""Keeps moto's queues safe for threads, and short: it walks a whole queue for each message."""
+"""Keeps moto's queues short, since it walks a whole queue for each call."""
 
-import functools
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import attrs
 from moto.core.models import DEFAULT_ACCOUNT_ID
-from moto.sqs.models import SQSBackend, sqs_backends
+from moto.sqs.models import sqs_backends
 
 from callstep.aws.sqs import Outgoing, Queue
 from callstep.errors import CallstepError
 from callstep.messages import Request
-
-
-@functools.cache
-def lock_queues() -> None:
-    for name in ("send_message", "receive_message", "delete_message", "change_message_visibility"):
-        setattr(SQSBackend, name, _locked(getattr(SQSBackend, name)))
-
-
-def _locked(method: Any) -> Any:
-    @functools.wraps(method)
-    def call(backend: SQSBackend, queue_name: str, *arguments: Any, **keywords: Any) -> Any:
-        # moto's long poll waits on this condition, and so releases it meanwhile.
-        with backend.get_queue(queue_name)._messages_lock:
-            return method(backend, queue_name, *arguments, **keywords)
-
-    return call
-
 
 MOST_UNREAD = 50
 _POLL_SECONDS = 0.025

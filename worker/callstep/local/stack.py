@@ -203,14 +203,16 @@ def _enter(
 def _start(
     exits: ExitStack, lock: Lock, folder: Path, port: int, lasting: bool, key: Key | None
 ) -> Stack:
-    from callstep.local.gateway import Gateway, serving
-    from callstep.local.pacer import Pacer, lock_queues
+    from callstep.local.gateway import Gateway
+    from callstep.local.http_server import serving
+    from callstep.local.moto_sqs import patch_queues
+    from callstep.local.pacer import Pacer
 
     def is_read(queue: str) -> bool:
         return queue in gateway.queues_read or queue in stack._own_queues
 
     region = default_region()
-    lock_queues()
+    patch_queues()
     gateway = Gateway(region, folder / "s3", partial(_own_app, is_read), key)
     exits.callback(gateway.close)
     gateway.clear()

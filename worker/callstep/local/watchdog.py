@@ -37,16 +37,21 @@ class Watchdog:
         """Each look takes the next page of waiting steps, so its cost has a bound."""
         page = self.committer.store.executions.waiting(_MOST_STEPS, self._offset)
         self._offset = self._offset + _MOST_STEPS if len(page) == _MOST_STEPS else 0
-        for id, records in _callbacks(self.committer, [step for step, _ in page]):
-            overdue = [each for each in records if self._is_overdue(each)]
+        old = [step for step, since in page if self._is_overdue(since)]
+        for id, records in _callbacks(self.committer, old):
+            # A step may have begun another attempt since the index was read.
+            overdue = [
+                each
+                for each in records
+                if each.open_attempt and self._is_overdue(each.open_attempt.started_at)
+            ]
             confirm_stops(self.committer, id, filter(self._nobody_has, overdue))
             for record in overdue:
                 if record.status is StepStatus.EXECUTING and not self.is_read(_queue(record)):
                     self._report(id, record.name, _queue(record))
 
-    def _is_overdue(self, record: StepRecord) -> bool:
-        attempt, limit = record.open_attempt, self.committer.clock() - _PATIENCE
-        return attempt is not None and max(attempt.started_at, self._since) <= limit
+    def _is_overdue(self, started_at: int) -> bool:
+        return max(started_at, self._since) <= self.committer.clock() - _PATIENCE
 
     def _nobody_has(self, record: StepRecord) -> bool:
         """Whether the step is being stopped, and no handler can be at work on it."""
