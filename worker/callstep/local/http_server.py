@@ -2,9 +2,11 @@
 
 import io
 import logging
+import socket
 import threading
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from wsgiref.types import WSGIApplication, WSGIEnvironment
 
 from moto.moto_server.werkzeug_app import MotoRequestHandler
@@ -21,7 +23,8 @@ from callstep.api.guard import LOOPBACK, listen, url_of
 def serving(app: WSGIApplication, port: int) -> Iterator[str]:
     """Serve on loopback, and give the endpoint."""
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    handler = type("Handler", (_KeepAliveHandler,), {"ended": (ended := threading.Event())})
+    kept = _KeptConnections()
+    handler = type("Handler", (_KeepAliveHandler,), {"kept": kept})
     with listen(LOOPBACK, port) as listener:
         server = make_server(
             LOOPBACK, port, app, True, request_handler=handler, fd=listener.fileno()
@@ -34,8 +37,8 @@ def serving(app: WSGIApplication, port: int) -> Iterator[str]:
     try:
         yield url
     finally:
-        ended.set()
         server.shutdown()
+        kept.end()
 
 
 def peek(environ: WSGIEnvironment) -> bytes:
@@ -45,18 +48,38 @@ def peek(environ: WSGIEnvironment) -> bytes:
     return body
 
 
+class _KeptConnections:
+    """Connections that wait for another call. They must end with the server."""
+
+    def __init__(self) -> None:
+        self._connections = weakref.WeakSet[socket.socket]()
+        self._ended, self._lock = False, threading.Lock()
+
+    def add(self, connection: socket.socket) -> bool:
+        """Return False if the server has ended."""
+        with self._lock:
+            self._connections.add(connection)
+            return not self._ended
+
+    def end(self) -> None:
+        with self._lock:
+            self._ended = True
+            for connection in self._connections:
+                with suppress(OSError):  # It may be closed already.
+                    connection.shutdown(socket.SHUT_RD)
+
+
 class _KeepAliveHandler(MotoRequestHandler):
     """Keeps SQS's connections open. Werkzeug would take a new one, and a thread, for each call."""
 
-    ended: threading.Event  # set when the server stops
+    kept: _KeptConnections
 
     def run_wsgi(self) -> None:
-        if self.ended.is_set():
-            self.close_connection = True
-        elif self.headers.get("X-Amz-Target", "").startswith("AmazonSQS."):
-            self.wfile.write(self._whole_response())
-        else:
-            super().run_wsgi()
+        if not self.headers.get("X-Amz-Target", "").startswith("AmazonSQS."):
+            return super().run_wsgi()
+        self.wfile.write(self._whole_response())
+        self.close_connection |= not self.kept.add(self.connection)
+        return None
 
     def _whole_response(self) -> bytes:
         environ = self.make_environ()
