@@ -67,6 +67,7 @@ programs: redis
 	@scripts/provide sqlite3 sqlite
 	@scripts/provide redis-cli redis-server
 	@scripts/provide docker-compose docker-compose
+	@scripts/provide promtool '' prometheus
 	@scripts/provide runc
 	@scripts/provide podman
 	@scripts/provide slirp4netns

@@ -12,6 +12,16 @@ Parameters:
     Default: ""
     AllowedPattern: "[A-Za-z0-9_-]*"
     Description: Workers may invoke the Lambda functions whose names begin so. Empty for none.
+  EventQueueArn:
+    Type: String
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:sqs:.+)?"
+    Description: An existing queue in CALLSTEP_EVENTS_URL that workers may send to. Empty for none.
+  EventBusArn:
+    Type: String
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:events:.+:event-bus/.+)?"
+    Description: An existing bus in CALLSTEP_EVENTS_URL that workers may send to. Empty for none.
   JobRoleArn:
     Type: String
     Default: ""
@@ -43,6 +53,8 @@ Parameters:
 Conditions:
   HasBucket: !Not [!Equals [!Ref ArtifactBucket, ""]]
   HasFunctions: !Not [!Equals [!Ref FunctionPrefix, ""]]
+  HasEventQueue: !Not [!Equals [!Ref EventQueueArn, ""]]
+  HasEventBus: !Not [!Equals [!Ref EventBusArn, ""]]
   HasJobRole: !Not [!Equals [!Ref JobRoleArn, ""]]
   HasTopic: !Not [!Equals [!Ref AlarmTopic, ""]]
 
@@ -200,6 +212,23 @@ Resources:
               Effect: Allow
               Action: lambda:InvokeFunction
               Resource: !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:${FunctionPrefix}*
+            - !Ref AWS::NoValue
+          - !If
+            - HasEventQueue
+            - Sid: SendEventsToAQueue
+              Effect: Allow
+              Action: sqs:SendMessage
+              Resource: !Ref EventQueueArn
+            - !Ref AWS::NoValue
+          - !If
+            - HasEventBus
+            - Sid: PutEventsOnABus
+              Effect: Allow
+              Action: events:PutEvents
+              Resource: !Ref EventBusArn
+              Condition:
+                StringEquals:
+                  events:source: callstep
             - !Ref AWS::NoValue
 
   HandlerPolicy:

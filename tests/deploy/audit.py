@@ -90,4 +90,10 @@ def _lambda(request):
     yield "lambda:InvokeFunction" if operation == "invocations" else operation, function
 
 
-NAMERS = {"sqs": _sqs, "s3": _s3, "lambda": _lambda}
+def _events(request):
+    operation = request.headers["X-Amz-Target"].partition(".")[2]
+    for entry in json.loads(request.get_data())["Entries"]:
+        yield f"events:{operation}", entry["EventBusName"]
+
+
+NAMERS = {"events": _events, "sqs": _sqs, "s3": _s3, "lambda": _lambda}

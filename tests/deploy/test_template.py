@@ -94,13 +94,17 @@ def test_only_workers_can_send_jobs_and_only_runners_can_take_them(stack):
 
 
 def test_policies_allow_every_call_of_a_real_run_and_no_other_action(audit, spawn, tmp_path):
-    stack = deploy_stack(ArtifactBucket="ml-artifacts", FunctionPrefix="ml-")
+    alerts = aws("sqs").create_queue(QueueName="alerts")["QueueUrl"]
+    bus = aws("events").create_event_bus(Name="alerts")["EventBusArn"]
+    receivers = {"EventQueueArn": attributes(alerts)["QueueArn"], "EventBusArn": bus}
+    stack = deploy_stack(ArtifactBucket="ml-artifacts", FunctionPrefix="ml-", **receivers)
     aws("s3").create_bucket(Bucket="ml-artifacts")
     store = tmp_path / "store.db"
     as_worker = {
         "AWS_ACCESS_KEY_ID": "worker",
         "CALLSTEP_STORE_URL": f"sqlite:///{store}",
         "CALLSTEP_REPLY_QUEUE_URL": stack["ReplyQueueUrl"],
+        "CALLSTEP_EVENTS_URL": f"{alerts} {bus}",
         "CALLSTEP_ARTIFACT_ROOT": "s3://ml-artifacts/runs",
     }
     # The worker removes this as it starts, since no execution has it.

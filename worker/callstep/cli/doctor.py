@@ -30,6 +30,7 @@ from callstep.store.backend import Write
 from callstep.store.workers import WorkerReport
 from callstep.times import spoken
 from callstep.views.dead_letters import dropped_note
+from callstep.views.receivers import receiver_fault, receiver_summary, recent_drops
 from callstep.views.status import why_set_aside
 
 _QUEUES_AT_ONCE = 16
@@ -116,11 +117,26 @@ def _all(committer: Committer, no_queues: bool) -> Iterator[Check]:
         yield Check(Severity.WARNING, "replies", message)
     if dropped := store.dead_letters.dropped():
         yield Check(Severity.WARNING, "replies", dropped_note(dropped))
+    yield from _receivers(committer, now)
     set_aside = store.set_aside.all()
     for id, mark in islice(set_aside.items(), _MOST_NAMED):
         yield Check(Severity.FAILED, "execution", f"{id}: {why_set_aside(mark)}")
     if (more := len(set_aside) - _MOST_NAMED) > 0:
         yield Check(Severity.FAILED, "execution", f"{more:,} more are set aside.")
+
+
+def _receivers(committer: Committer, now: int) -> Iterator[Check]:
+    receivers = committer.store.notifications.receivers()
+    for receiver in receivers:
+        if fault := receiver_fault(receiver, now):
+            yield Check(Severity.FAILED, "events", fault)
+        else:
+            yield Check(Severity.OK, "events", receiver_summary(receiver))
+        if drops := recent_drops(receiver, now):
+            yield Check(Severity.WARNING, "events", drops)
+    if committer.settings.events_url and not (receivers or committer.store.embedded):
+        message = "CALLSTEP_EVENTS_URL is set here, but no worker has it. Only workers send events."
+        yield Check(Severity.WARNING, "events", message)
 
 
 def _workers(workers: list[WorkerReport], now: int, embedded: bool) -> Iterator[Check]:

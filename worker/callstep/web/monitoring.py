@@ -96,6 +96,73 @@ class StoreCollector(Collector):
             "state",
             {"working": len(alive) - stalled, "stalled": stalled},
         )
+        yield from self._pipelines(now)
+        yield from self._receivers(now)
+
+    def _pipelines(self, now: int) -> Iterator[Metric]:
+        store = self._committer.store
+        created_at = {each.name: each.created_at for each in store.pipelines.all()}
+        outcomes = store.outcomes.read(list(created_at)).items()
+        ended = CounterMetricFamily(
+            "callstep_pipeline_executions_ended",
+            "Executions that have ended. Retention does not lower it.",
+            labels=["pipeline", "status"],
+        )
+        for name, each in outcomes:
+            for status, count in each.ended.items():
+                ended.add_metric([name, status.value], count)
+        yield ended
+        yield _by_pipeline(
+            "executions_active",
+            "Executions that have not ended.",
+            {name: each.active for name, each in outcomes},
+        )
+        yield _by_pipeline(
+            "last_duration_seconds",
+            "From start to end of the execution that ended last.",
+            {n: it.last_duration / SECOND for n, it in outcomes if it.last_duration is not None},
+        )
+        yield _by_pipeline(
+            "last_success_timestamp_seconds",
+            "When an execution last succeeded; 0 if none has.",
+            {name: (each.last_success or 0) / SECOND for name, each in outcomes},
+        )
+        yield _by_pipeline(
+            "without_success_seconds",
+            "The time since the last success, or since the pipeline was stored if it has had none.",
+            {n: max(0, now - (it.last_success or created_at[n])) / SECOND for n, it in outcomes},
+        )
+
+    def _receivers(self, now: int) -> Iterator[Metric]:
+        receivers = self._committer.store.notifications.receivers()
+        yield _labelled(
+            CounterMetricFamily,
+            "events_delivered",
+            "Events that a receiver has taken.",
+            "receiver",
+            {each.name: each.delivered for each in receivers},
+        )
+        yield _labelled(
+            CounterMetricFamily,
+            "events_dropped",
+            "Events that were given up, as too old or too many.",
+            "receiver",
+            {each.name: each.dropped for each in receivers},
+        )
+        yield _labelled(
+            GaugeMetricFamily,
+            "events_waiting",
+            "Events that a receiver has not taken yet.",
+            "receiver",
+            {each.name: each.waiting for each in receivers},
+        )
+        yield _labelled(
+            GaugeMetricFamily,
+            "oldest_waiting_event_seconds",
+            "The age of the oldest of those. It grows while a receiver fails.",
+            "receiver",
+            {each.name: max(0, now - (each.oldest or now)) / SECOND for each in receivers},
+        )
 
     def _read_up_to(self, workers: list[WorkerReport], oldest_request: int, now: int) -> int:
         """A dead worker's last report counts too. With none, no reply is older than its request."""
@@ -109,12 +176,16 @@ def _gauge(name: str, meaning: str, value: float) -> Metric:
     return GaugeMetricFamily(f"callstep_{name}", meaning, value)
 
 
+def _by_pipeline(name: str, meaning: str, values: Mapping[str, float]) -> Metric:
+    return _labelled(GaugeMetricFamily, f"pipeline_{name}", meaning, "pipeline", values)
+
+
 def _labelled(
     kind: type[GaugeMetricFamily | CounterMetricFamily],
     name: str,
     meaning: str,
     label: str,
-    values: Mapping[str, int],
+    values: Mapping[str, float],
 ) -> Metric:
     family = kind(f"callstep_{name}", meaning, labels=[label])
     for text, value in values.items():

@@ -15,6 +15,7 @@ from callstep.engine.casts import to_text
 from callstep.engine.records import ExecutionStatus
 from callstep.errors import Conflict, InvalidInput
 from callstep.store.pipelines import DRAFT, PipelineRecord, VersionRecord
+from callstep.views.receivers import receiver_fault, recent_drops
 from callstep.views.trends import trend_of
 from callstep.web.charts import charts_of
 from callstep.web.forms import Field, fill, page_of, restore
@@ -56,7 +57,11 @@ def home() -> ResponseReturnValue:
         )
         for each in page.items
     ]
-    return render("pipelines.html", rows=rows, page=page, search=search, live=True)
+    now, receivers = committer().clock(), store.notifications.receivers()
+    notices = [
+        it for each in receivers if (it := receiver_fault(each, now) or recent_drops(each, now))
+    ]
+    return render("pipelines.html", notices=notices, rows=rows, page=page, search=search, live=True)
 
 
 @routes.get("/pipelines/<name>", may_read)
