@@ -59,6 +59,7 @@ from callstep.definition.values import (
     ParameterInteger,
     ParameterJson,
     ParameterString,
+    Secret,
 )
 from callstep.errors import (
     CallstepError,
@@ -144,6 +145,7 @@ __all__ = [
     "Pipeline",
     "PipelineExperimentConfig",
     "PropertyFile",
+    "Secret",
     "SelectiveExecutionConfig",
     "StepCollection",
     "StepDependency",

@@ -24,8 +24,9 @@ NEEDS_ROOT = (
     "Up to 16 MiB passes by queue if workers and handlers have the same CALLSTEP_ARTIFACT_ROOT."
 )
 
-# Only a request with stored arguments has format 2, which a handler that cannot read them refuses.
-_ATTRIBUTE_VERSION = 2
+# A request has format 2 only with stored arguments and 3 only with secrets, so that a handler that
+# cannot read those refuses it.
+_ATTRIBUTE_VERSION = 3
 # This stands where an object belongs, so that no reader takes it for empty arguments or outputs.
 _STORED = "Too large for SQS, and stored below CALLSTEP_ARTIFACT_ROOT."
 _ATTRIBUTE_KEYS: dict[str, tuple[str, type | tuple[type, ...]]] = {
@@ -43,6 +44,7 @@ _ATTRIBUTE_KEYS: dict[str, tuple[str, type | tuple[type, ...]]] = {
     "reference": ("reference", str),
     "message_folder": ("messageFolder", str),
     "stored_arguments": ("storedArguments", str),
+    "secrets": ("secrets", list),
 }
 LONGEST_REFERENCE = 1024
 ON_STOP_DELIVERY = "on_stop-"  # begins the `delivery` of a job that cancels deferred work
@@ -85,6 +87,9 @@ class Request:
     # Set if the worker has an artifact root: the name of its folder there for large values.
     message_folder: str | None = None
     stored_arguments: str | None = None  # the digest of the arguments, if they are in that folder
+    # Each is the keys that lead to a secret in the arguments, and then its reference. They come
+    # from the definition alone, so no parameter or output can pose as one.
+    secrets: list[list[Any]] | None = None
 
     @property
     def execution_id(self) -> str:
@@ -114,7 +119,8 @@ class Request:
             for field, (key, _) in _ATTRIBUTE_KEYS.items()
             if (value := getattr(self, field)) not in (None, {})
         }
-        return jsontext.dumps({"v": _ATTRIBUTE_VERSION if self.stored_arguments else 1, **given})
+        version = 3 if self.secrets else 2 if self.stored_arguments else 1
+        return jsontext.dumps({"v": version, **given})
 
     @classmethod
     def parse(cls, body: str, attribute: str | None = None) -> Self:
@@ -122,6 +128,9 @@ class Request:
         ours = _object(attribute, f"The '{ATTRIBUTE_NAME}' attribute") if attribute else {}
         if (_optional(ours, "v", int) or 1) > _ATTRIBUTE_VERSION:
             raise InvalidInput(f"The request has format {ours['v']}; upgrade Callstep to read it.")
+        for secret in _optional(ours, "secrets", list) or ():
+            if not (isinstance(secret, list) and len(secret) > 1 and isinstance(secret[-1], str)):
+                raise InvalidInput("Each of the request's 'secrets' needs keys and a reference.")
         return cls(
             token=_token(fields),
             execution_arn=_optional(fields, "pipelineExecutionArn", str) or "",

@@ -11,6 +11,7 @@ import click
 
 from callstep import jsontext
 from callstep.cli.files import read_text
+from callstep.definition.secret_references import parse_pattern
 from callstep.errors import InvalidInput
 from callstep.phrases import printable, quoted
 from callstep.settings import Settings, variable
@@ -119,6 +120,29 @@ handlers_option = click.option(
     metavar="MODULE",
     multiple=True,
     help="Run this module's handlers here until the execution ends. May be repeated.",
+)
+
+
+def _patterns(
+    context: click.Context, flag: click.Parameter, given: tuple[str, ...]
+) -> tuple[str, ...]:
+    try:
+        for pattern in given:
+            parse_pattern(pattern)
+    except InvalidInput as error:
+        raise click.BadParameter(str(error)) from None
+    return given
+
+
+allow_secret_option = click.option(
+    "--allow-secret",
+    "allow_secrets",
+    metavar="PATTERN",
+    multiple=True,
+    callback=_patterns,
+    envvar="CALLSTEP_ALLOW_SECRET",
+    help="Let the handlers read such secrets, as in 'env:DB_*'. May be repeated.  "
+    "[CALLSTEP_ALLOW_SECRET]",
 )
 no_cache_option = click.option("--no-cache", is_flag=True, help="Run every step, cached or not.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")

@@ -9,7 +9,7 @@ from contextlib import suppress
 import click
 
 from callstep import logs
-from callstep.cli.arguments import Command, settings_options
+from callstep.cli.arguments import Command, allow_secret_option, settings_options
 from callstep.cli.signals import handled
 from callstep.core.current import current
 from callstep.definition.durations import parse_duration
@@ -19,6 +19,7 @@ from callstep.handlers.code_snapshot import CodeSnapshot
 from callstep.handlers.discovery import load_handlers_with_logging, without_links
 from callstep.handlers.handler import AnyHandler
 from callstep.handlers.router import queue_name
+from callstep.handlers.secret_reader import SecretReader
 from callstep.handlers.service import DEFAULT_CONCURRENCY, HandlerService
 from callstep.handlers.timings import Timings
 from callstep.phrases import did_you_mean, listed, quoted
@@ -134,6 +135,7 @@ def drain_options(command: Command) -> Command:
     show_default=True,
     help="Send what jobs print, and their tracebacks, to the workers.  [CALLSTEP_JOB_LOGS]",
 )
+@allow_secret_option
 @settings_options("artifact_root", "log_format", "log_level")
 def handle(
     modules: tuple[str, ...],
@@ -147,6 +149,7 @@ def handle(
     max_memory_per_child: int | None,
     handler_wait: int,
     job_logs: bool,
+    allow_secrets: tuple[str, ...],
 ) -> None:
     """Run the handlers of MODULE, a dotted name or a .py file, against their queues.
 
@@ -157,6 +160,7 @@ def handle(
     logs.configure(settings.log_format, settings.log_level)
     if pool == "threads" and (max_jobs_per_child or max_memory_per_child):
         raise click.UsageError("--pool threads has no children, so it takes no limit for them.")
+    secrets = SecretReader(allow_secrets)
     children = ChildSetup(
         modules=[without_links(text) for text in modules],
         code=CodeSnapshot(frozenset(text.partition(".")[0] for text in modules)),
@@ -175,6 +179,7 @@ def handle(
         timings=Timings(kill_after=kill_after / SECOND, handler_wait=handler_wait / SECOND),
         children=children if pool == "processes" else None,
         job_logs=job_logs,
+        secrets=secrets,
     )
     children.code.finish()
     if not service.router.queues:

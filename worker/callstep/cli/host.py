@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from typing import TYPE_CHECKING, NoReturn
 
@@ -33,6 +33,7 @@ _INTERRUPTED = 128 + signal.SIGINT
 class Host:
     committer: Committer
     run_handlers: "Callable[[list[AnyHandler]], None]"
+    allow_secrets: Callable[[Iterable[str]], None]  # takes patterns
     run_jobs: "Callable[[Launcher | None, bool], None]" = lambda launcher, resume: None
 
 
@@ -50,22 +51,24 @@ def hosting(embedded: bool, guarded: bool = False) -> Iterator[Host]:
             from callstep.local.stack import running_stack
 
             stack = exits.enter_context(running_stack(guarded=guarded))
-            yield Host(stack.committer, stack.run_handlers, stack.run_jobs)
+            yield Host(stack.committer, stack.run_handlers, stack.secrets.allow, stack.run_jobs)
             return
         committer = exits.enter_context(opened(create=True))
+        patterns: list[str] = []
 
         def run_handlers(handlers: "list[AnyHandler]") -> None:
             if not handlers:
                 return
+            from callstep.handlers.secret_reader import SecretReader
             from callstep.handlers.service import HandlerService
 
-            service = HandlerService(handlers)
+            service = HandlerService(handlers, secrets=SecretReader(patterns))
             committer.store.cache.note_loaded(service.router.code, committer.clock())
             service.start()
             exits.callback(service.wait_for_receives)
             exits.callback(service.stop)
 
-        yield Host(committer, run_handlers)
+        yield Host(committer, run_handlers, patterns.extend)
 
 
 def is_embedded() -> bool:

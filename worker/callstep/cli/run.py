@@ -1,5 +1,6 @@
 """`callstep run` and `callstep demo`."""
 
+import glob
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -126,6 +127,8 @@ def _run(
         bind_parameters(loaded.plan, parameters)  # A mistyped one then stores no new version.
         # Only this file was given leave to run here, and not what other commands left unfinished.
         host.run_jobs(launcher if loaded.plan.job_steps else None, False)
+        steps = loaded.plan.steps.values()
+        host.allow_secrets(glob.escape(str(it[-1])) for step in steps for it in step.secrets)
         host.run_handlers((loaded.handlers if embedded else []) + files.load_handlers(modules))
         if loaded.handlers and not (embedded or modules):
             remark("With a store, the file's handlers run here only if --handlers names it.")

@@ -15,7 +15,7 @@ import click
 from callstep import demo, logs
 from callstep.api.access import Access, Keys, require_private
 from callstep.api.guard import LOOPBACK, is_loopback, listen, url_of
-from callstep.cli.arguments import settings_options
+from callstep.cli.arguments import allow_secret_option, settings_options
 from callstep.cli.files import load_handlers
 from callstep.cli.jobs import jobs_option
 from callstep.cli.signals import handled
@@ -189,7 +189,14 @@ def _access(
     "log_level",
 )
 @jobs_option()
-def dev(port: int, modules: tuple[str, ...], as_json: bool, launcher: "Launcher | None") -> None:
+@allow_secret_option
+def dev(
+    port: int,
+    modules: tuple[str, ...],
+    as_json: bool,
+    launcher: "Launcher | None",
+    allow_secrets: tuple[str, ...],
+) -> None:
     """Run a worker, the server and mocked AWS on one port, until interrupted.
 
     It prints the variables that point boto3, the SageMaker SDK and the AWS CLI at it. Pipelines,
@@ -207,7 +214,9 @@ def dev(port: int, modules: tuple[str, ...], as_json: bool, launcher: "Launcher 
     overriding = sorted(filter(_overrides_the_mock, os.environ))
     with (
         _until_signalled(),
-        running_stack(port=port, lasting=True, guarded=bool(launcher)) as stack,
+        running_stack(
+            port=port, lasting=True, guarded=bool(launcher), allow_secrets=allow_secrets
+        ) as stack,
     ):
         reloader = Reloader()
 

@@ -51,6 +51,7 @@ def _launch_options(command: Command) -> Command:
             "log_level",
         ),
         arguments.store_options,
+        arguments.allow_secret_option,
         arguments.handlers_option,
         arguments.wait_option,
         arguments.max_parallel_option,
@@ -190,6 +191,7 @@ def _launch(
     prepare: Callable[[Committer], Begin],
     wait: bool,
     modules: tuple[str, ...],
+    allow_secrets: tuple[str, ...],
     as_json: bool,
     launcher: "Launcher | None",
 ) -> None:
@@ -217,6 +219,7 @@ def _launch(
             return
     with hosting(embedded, guarded=launcher is not None) as host:
         host.run_jobs(launcher, True)
+        host.allow_secrets(allow_secrets)
         host.run_handlers(load_handlers(modules))
         started = partial(begin, Executions(host.committer))
         report = run_to_end(host.committer, started, as_json, owned=embedded)

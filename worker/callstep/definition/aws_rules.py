@@ -129,6 +129,8 @@ def _check_expressions(element: Element) -> None:
         _ours(element, "[*]")
     if found := _OUR_REFERENCES.fullmatch(str(element["Get"].value)):
         _ours(element, next(filter(None, found.groups())))
+    if element["Callstep:Secret"].value is not None:
+        _ours(element, "a Secret")
     if element["Callstep:OneOf"].value is not None:
         _ours(element, "OneOf")
     if element["Callstep:LastOutput"].value is not None:

@@ -9,6 +9,7 @@ from callstep.definition.conditions import COMPARISON_CLASSES
 from callstep.definition.job_properties import property_file
 from callstep.definition.paths import parse_json_path
 from callstep.definition.references import AlreadyReported, Names
+from callstep.definition.secret_references import MISPLACED, SECRET, parse_reference
 from callstep.definition.terms import Constant, Term
 from callstep.definition.types import ValueType
 from callstep.documents import Element
@@ -35,6 +36,7 @@ class Expressions:
     read: list[tuple[terms.Output | terms.Iteration, bool]] = attrs.Factory(list)
     parameters: set[str] = attrs.Factory(set)  # those read
     variables: set[str] = attrs.Factory(set)  # the execution variables read
+    takes_secrets: bool = False  # whether a Secret may stand in what is being read
     _in_one_of: bool = False  # whether a OneOf is being read
 
     def value(self, element: Element) -> Term:
@@ -43,8 +45,13 @@ class Expressions:
             key = next(iter(value)) if len(value) == 1 else ""
             if key == "Get":
                 return self._get(element[key])
+            if key == SECRET:
+                return self._secret(element)
             if _names_expression(key):
-                return self._function(key, element[key])
+                took_secrets, self.takes_secrets = self.takes_secrets, False
+                term = self._function(key, element[key])
+                self.takes_secrets = took_secrets
+                return term
             return self.mapping(element)
         if isinstance(value, list):
             if _is_plain(value):  # A long list of data needs no term for each of its items.
@@ -118,6 +125,17 @@ class Expressions:
         elif isinstance(reference, terms.ExecutionValue):
             self.variables.add(reference.name)
         return reference
+
+    def _secret(self, element: Element) -> Term:
+        """To the engine a secret is a constant: the reference, as it is written."""
+        if not self.takes_secrets:
+            element.fault(MISPLACED)
+            return _UNKNOWN
+        try:
+            parse_reference(element.value[SECRET])
+        except InvalidInput as error:
+            element.fault(f"has a faulty Secret. {error}")
+        return Constant(element.value)
 
     def _function(self, name: str, element: Element) -> Term:
         if name == "Std:Join":

@@ -16,6 +16,7 @@ from callstep.definition.job_types import HANDLER_PREFIX, JOB_TYPES, JobType
 from callstep.definition.options import without_none
 from callstep.definition.plan import PlannedStep, Selector, instance_name
 from callstep.definition.references import LOOP_SUMMARY, SELECTED_INDEX
+from callstep.definition.secret_references import secret_inputs
 from callstep.definition.step_options import read_options
 from callstep.definition.terms import AllOf, Constant, Output
 from callstep.definition.types import ForEachSelectorPickType, ValueType
@@ -120,7 +121,11 @@ def _read_wait(step: PlannedStep, request: Element, expressions: Expressions) ->
 
 
 def _read_call(step: PlannedStep, request: Element, expressions: Expressions) -> None:
+    expressions.takes_secrets = step.kind.channel == "sqs"
     step.arguments = expressions.mapping(request["Arguments"])
+    expressions.takes_secrets = False
+    if isinstance(request["Arguments"].value, dict):
+        step.secrets = list(secret_inputs(request["Arguments"].value))
     if key := step.kind.target_key:
         target = request[key]
         if target.value is not None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from callstep.definition.paths import FilePattern
+from callstep.definition.secret_references import SecretInput
 from callstep.definition.terms import Constant, Output, Term
 from callstep.definition.types import TriggerCondition, ValueType
 from callstep.errors import Fault
@@ -89,6 +90,7 @@ class PlannedStep:
 
     target: Term = _EMPTY  # the queue, function or task
     handler: str | None = None  # who should answer
+    secrets: list[SecretInput] = attrs.Factory(list)  # the inputs that its handler looks up
     task_queue: str | None = None  # the Celery queue of its task
     cache: CachePolicy | None = None  # None unless caching is on
     timeout: int | None = None  # for a whole attempt

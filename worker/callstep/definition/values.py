@@ -6,8 +6,9 @@ from typing import Any, ClassVar, NoReturn
 
 import attrs
 
+from callstep.definition.secret_references import SECRET, parse_reference
 from callstep.definition.types import ValueType
-from callstep.errors import DefinitionError
+from callstep.errors import DefinitionError, InvalidInput
 
 Json = dict[str, Any]
 
@@ -170,6 +171,26 @@ class LastOutput(Value):
 
 
 @attrs.frozen(eq=False)
+class Secret(Value):
+    """An input that the handler looks up for itself. Only the reference is stored and sent."""
+
+    reference: str  # "env:NAME", "file:PATH" or "aws:SECRET_ID"
+
+    def __attrs_post_init__(self) -> None:
+        try:
+            parse_reference(self.reference)
+        except InvalidInput as error:
+            raise DefinitionError(str(error)) from None
+
+    @property
+    def expr(self) -> Json:
+        return {SECRET: self.reference}
+
+    def _refuse(self, use: str, advice: str) -> NoReturn:
+        super()._refuse(use, "Pass it to a handler as an input, and do that there.")
+
+
+@attrs.frozen(eq=False)
 class ExecutionVariable(Value):
     name: str  # as a definition spells it
 
@@ -295,6 +316,8 @@ def load_value(value: Any) -> Any:
             return JsonGet(s3_uri=load_value(read["S3Uri"]), json_path=load_value(read["Path"]))
         case [("Callstep:LastOutput", last)]:
             return LastOutput(last["Step"], last["Output"], load_value(last.get("Default", ...)))
+        case [("Callstep:Secret", reference)]:
+            return Secret(reference)
         case [("Callstep:OneOf", choices)]:
             return OneOf(load_value(choices))
     return {key: load_value(item) for key, item in value.items()}

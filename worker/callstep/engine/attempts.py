@@ -303,6 +303,7 @@ def _request(
         deadline=to_iso(final_deadline(step, attempt)) if step.timeout else None,
         start_seconds=_seconds(step.start_timeout),
         heartbeat_seconds=_seconds(step.heartbeat_timeout),
+        secrets=step.secrets or None,
         cache={"fileInputs": list(step.cache.file_inputs)} if step.cache else None,
         stops=None if step.cleans_up else execution.created_at + record.stops,
     )

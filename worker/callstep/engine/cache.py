@@ -158,6 +158,7 @@ def _fingerprint(
         "the handler": step.handler,
         "the declared outputs": step.declared_outputs,
         "the cache version": policy.version,
+        **({"the secrets": step.secrets} if step.secrets else {}),
         **({_CODE: code} if code else {}),
         **({"the input files": record.input_files["content"]} if record.input_files else {}),
         **{f"argument '{name}'": value for name, value in counted.items()},

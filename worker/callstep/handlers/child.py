@@ -23,6 +23,7 @@ from callstep.handlers.discovery import load_handlers_with_logging
 from callstep.handlers.failures import reportable
 from callstep.handlers.job import Job, StopReason
 from callstep.handlers.router import Router
+from callstep.handlers.secret_reader import SecretReader
 
 _PROGRESS_SECONDS = 0.2
 
@@ -39,7 +40,7 @@ class _ChildLoop:
         threading.Thread(target=self._listen, name="callstep-parent", daemon=True).start()
         while True:
             try:
-                queue_url, request, stop_reason = self._jobs.recv()
+                queue_url, request, stop_reason, values = self._jobs.recv()
             except (EOFError, ConnectionError):
                 return
             with self._lock:
@@ -47,7 +48,8 @@ class _ChildLoop:
                 if stop_reason := stop_reason or self._stop_reason:
                     job.request_stop(stop_reason)
             began = time.monotonic()
-            reply = job.run(router.route(queue_url, request), self._setup.artifact_root)
+            secrets = SecretReader(given=values) if values else None
+            reply = job.run(router.route(queue_url, request), self._setup.artifact_root, secrets)
             seconds = time.monotonic() - began
             for stream in (sys.stdout, sys.stderr):
                 with suppress(Exception):  # The job may have closed or replaced it.

@@ -17,6 +17,7 @@ from cachetools import FIFOCache
 
 from callstep.handlers.child_messages import ChildSetup
 from callstep.handlers.job_log import JobLog
+from callstep.handlers.secret_masks import MaskedStream
 
 _CHUNK = 64 * 1024
 _MOST_CHUNKS = 32  # in one drain, since something may write without end
@@ -30,6 +31,7 @@ class _Output:
     def __init__(self, pipe: IO[bytes], name: str) -> None:
         self.pipe, self._name, self._unfinished = pipe, name, ""
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+        self._mask = MaskedStream()
 
     def read(self, log: JobLog | None) -> bool:
         """Read what is there, and say whether the stream is still open."""
@@ -37,7 +39,7 @@ class _Output:
         text = self._decoder.decode(chunk, final=not chunk)
         if log:
             log.write(text, self._name)
-        text = self._unfinished + text
+        text = self._unfinished + self._mask.add(text) + ("" if chunk else self._mask.rest())
         end = len(text) if len(text) > _CHUNK else max(text.rfind("\n"), text.rfind("\r")) + 1
         self._unfinished = text[end:]
         self._echo(text[:end])

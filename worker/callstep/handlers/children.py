@@ -17,8 +17,9 @@ from callstep.definition.types import StepExceptionTypeEnum
 from callstep.errors import Conflict
 from callstep.handlers.child_messages import ChildSetup, JobEnded, JobProgress, Loaded
 from callstep.handlers.child_process import ChildProcess
-from callstep.handlers.job import Job, StopReason, failure, log_failure, log_fields
+from callstep.handlers.job import Job, StopReason, failure, log_failure, log_fields, read_secrets
 from callstep.handlers.request_consumer import warn_once
+from callstep.handlers.secret_reader import SecretReader
 from callstep.messages import Reply, ReplyStatus
 
 _TICK_SECONDS = 0.1
@@ -49,8 +50,13 @@ class ChildPool:
         with self._changed, suppress(OSError):  # The first job then reports it.
             self._idle.append(ChildProcess(self._setup))
 
-    def run(self, job: Job, queue_url: str, kill_after: float) -> Reply | None:
+    def run(
+        self, job: Job, queue_url: str, kill_after: float, secrets: SecretReader | None = None
+    ) -> Reply | None:
         """Do what `Job.run` does, in a child. Raises `CodeChanged`."""
+        # Secrets are read here, since it is this process that must mask the child's output.
+        if isinstance(values := read_secrets(job.request, secrets), Reply):
+            return job.end(values)
         try:
             child = self._take()
         except OSError as error:
@@ -62,7 +68,7 @@ class ChildPool:
         if job.log:
             job.log.other_tokens = child.deferred_tokens
         try:
-            ended = self._supervise(child, job, queue_url, kill_after)
+            ended = self._supervise(child, job, queue_url, kill_after, values)
         finally:
             if ended and not job.stop_reason and not self._is_used_up(child, ended):
                 self._give_back(child, ended.seconds)
@@ -122,7 +128,12 @@ class ChildPool:
         return sum(not each.is_ready for each in self._busy) < self._most_starting
 
     def _supervise(
-        self, child: ChildProcess, job: Job, queue_url: str, kill_after: float
+        self,
+        child: ChildProcess,
+        job: Job,
+        queue_url: str,
+        kill_after: float,
+        secrets: dict[str, str],
     ) -> JobEnded | None:
         """See a job through. None means that its child has died, or is to be killed."""
         is_sent = is_told = False
@@ -130,7 +141,7 @@ class ChildPool:
             while time.monotonic() < job.stop_requested_at + kill_after:
                 if child.is_ready and not is_sent:
                     child.drain()  # That belongs to no job.
-                    child.jobs.send((queue_url, job.request, job.stop_reason))
+                    child.jobs.send((queue_url, job.request, job.stop_reason, secrets))
                     is_sent = True
                 if job.stop_reason and not is_told:
                     child.stops.send(job.stop_reason)

@@ -4,7 +4,7 @@ import asyncio
 import os
 import tempfile
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -76,6 +76,8 @@ class Context:
     _request: Request | None = attrs.field(init=False, default=None, repr=False)  # for `defer`
     # Called after each heartbeat.
     _on_heartbeat: Callable[[], None] | None = attrs.field(init=False, default=None, repr=False)
+    # The texts that would give its secrets away.
+    _revealing: Sequence[str] = attrs.field(init=False, default=(), repr=False)
     # Keeps its own folder alive.
     _scratch: object = attrs.field(init=False, default=None, repr=False)
 
@@ -108,6 +110,8 @@ class Context:
         if reference is not None:
             if len(reference := str(reference)) > LONGEST_REFERENCE:
                 raise InvalidInput(f"A reference has at most {LONGEST_REFERENCE:,} characters.")
+            if any(form in reference for form in self._revealing):
+                raise InvalidInput("A reference is stored, so it may not hold a secret.")
             self.reference = reference
         self.deferred = True
         return tickets.write(
@@ -148,6 +152,10 @@ def set_heartbeat_hook(context: Context, hook: Callable[[], None]) -> None:
 
 def lend_directory(context: Context, make: Callable[[], Path]) -> None:
     context._directory = make
+
+
+def keep_out_of_reference(context: Context, revealing: Sequence[str]) -> None:
+    context._revealing = revealing
 
 
 def directory_if_made(context: Context) -> Path | None:

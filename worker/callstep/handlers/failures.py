@@ -6,7 +6,7 @@ from pathlib import Path
 
 from callstep import jsontext
 from callstep.errors import CallstepError
-from callstep.handlers import tickets
+from callstep.handlers import secret_masks, tickets
 from callstep.phrases import shortened
 
 # Room for the end of a component's log, and far below the limit of a reply.
@@ -34,7 +34,7 @@ def reason_for(error: BaseException) -> str:
 
 def traceback_of(error: BaseException, token: str) -> str:
     """Give the traceback with its causes. Only an enormous one loses its middle."""
-    whole = text = tickets.masked("".join(traceback.format_exception(error)), token)
+    whole = text = masked("".join(traceback.format_exception(error)), token)
     kept = _LONGEST_TRACEBACK
     while len(text) > _LONGEST_TRACEBACK or len(jsontext.dumps(text)) > _LONGEST_TRACEBACK:
         kept = min(kept, len(whole)) * 2 // 5
@@ -57,9 +57,14 @@ def _what(error: BaseException) -> str:
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
+def masked(text: str, token: str) -> str:
+    """Mask a token, tickets and secrets."""
+    return tickets.masked(secret_masks.masked(text), token)
+
+
 def reportable(text: str | None, token: str) -> str | None:
-    """Make a reason or a message fit for a reply: not too long, and with no token or ticket."""
-    return text and tickets.masked(shortened(str(text), LONGEST_TEXT), token)
+    """Make a reason or a message fit for a reply: not too long, and with nothing secret."""
+    return text and masked(shortened(str(text), LONGEST_TEXT), token)
 
 
 def place_of(error: BaseException) -> str:

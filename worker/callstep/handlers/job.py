@@ -9,7 +9,8 @@ import math
 import random
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from enum import Enum, auto
 from typing import Any
 
@@ -20,25 +21,28 @@ from callstep.artifacts.workspace import Workspace
 from callstep.definition.types import StepExceptionTypeEnum
 from callstep.engine.casts import BadValue
 from callstep.errors import InvalidInput
-from callstep.handlers import tickets
-from callstep.handlers.capture import uncaptured
+from callstep.handlers import secret_masks
+from callstep.handlers.capture import replaced_streams, uncaptured
 from callstep.handlers.context import (
     Context,
     NamedFailure,
     Stopped,
     context_for,
     directory_if_made,
+    keep_out_of_reference,
     lend_directory,
     pipeline_of,
     run_coroutine,
     set_heartbeat_hook,
 )
-from callstep.handlers.failures import LONGEST_TEXT, reason_for, reportable, traceback_of
+from callstep.handlers.failures import LONGEST_TEXT, masked, reason_for, reportable, traceback_of
 from callstep.handlers.handler import AnyHandler, code_of, signature_of
 from callstep.handlers.job_log import JobLog
 from callstep.handlers.on_stop import call_on_stop
 from callstep.handlers.outputs import BadOutput, OutputWriter
 from callstep.handlers.router import Route
+from callstep.handlers.secret_forms import revealing_forms
+from callstep.handlers.secret_reader import SecretReader, with_secrets
 from callstep.handlers.success import success, with_arguments
 from callstep.messages import Reply, ReplyStatus, Request, class_names
 from callstep.phrases import shortened
@@ -95,16 +99,21 @@ class Job:
         self.started_at = self._last_beat_at = time.monotonic()
         return first
 
-    def run(self, route: Route, artifact_root: str | None) -> Reply | None:
+    def run(
+        self, route: Route, artifact_root: str | None, secrets: SecretReader | None = None
+    ) -> Reply | None:
         """Call the handler. Give None if it deferred its reply, or a shutdown cut it short."""
         reply: Reply | None
         if self.stop_reason and (isinstance(route, str) or not route.resumes):
             reply = Reply(self.request.token, ReplyStatus.STOPPED)
         elif isinstance(route, str):
             reply = failure(self.request, route, "Callstep.NO_HANDLER")
+        elif isinstance(values := read_secrets(self.request, secrets), Reply):
+            reply = values
         else:
             self._can_cancel = route.on_stop is not None
-            reply = _call(route, self.request, self.context, artifact_root)
+            with replaced_streams() if secret_masks.any_known() else nullcontext():
+                reply = _call(route, self.request, self.context, artifact_root, values)
             self.note_reference()
             self.reference = self.offered_reference if reply is None else None
         return self.end(reply, deferred=reply is None)
@@ -191,7 +200,12 @@ class Job:
 
 
 def run_inline(
-    route: Route, request: Request, *, artifact_root: str | None, heartbeat: Callable[[Reply], None]
+    route: Route,
+    request: Request,
+    *,
+    artifact_root: str | None,
+    heartbeat: Callable[[Reply], None],
+    secrets: SecretReader | None = None,
 ) -> Reply | None:
     """Run a job in this thread, which also sends its heartbeats. None means that it deferred."""
 
@@ -202,9 +216,17 @@ def run_inline(
     job = Job(request, can_heartbeat=True)
     set_heartbeat_hook(job.context, lambda: send(job.heartbeat_due(time.monotonic())))
     send(job.begin())
-    reply = job.run(route, artifact_root)
+    reply = job.run(route, artifact_root, secrets)
     send(job.last_heartbeat())
     return reply
+
+
+def read_secrets(request: Request, secrets: SecretReader | None) -> dict[str, str] | Reply:
+    """Give the values of a request's secrets, or the failure that says why there are none."""
+    try:
+        return (secrets or SecretReader()).read(request) if request.secrets else {}
+    except NamedFailure as error:
+        return failure(request, error.reason, error.error)
 
 
 class BadInput(InvalidInput):
@@ -212,7 +234,11 @@ class BadInput(InvalidInput):
 
 
 def _call(
-    handler: AnyHandler, request: Request, context: Context, artifact_root: str | None
+    handler: AnyHandler,
+    request: Request,
+    context: Context,
+    artifact_root: str | None,
+    secrets: Mapping[str, str],
 ) -> Reply | None:
     """Call the handler, and turn however it ends into a reply that can be sent."""
     try:
@@ -221,7 +247,9 @@ def _call(
             lend_directory(context, lambda: workspace.directory)
             if request.cache is not None:  # A ticket carries this, for a reply that comes later.
                 request.cache["code"] = code_of(handler)
-            given = _arguments(handler, request, context, workspace)
+            revealing = [form for value in secrets.values() for form in revealing_forms(value)]
+            keep_out_of_reference(context, revealing)
+            given = _arguments(handler, with_secrets(request, secrets), context, workspace)
             if request.stopping:
                 result = handler.on_stop and call_on_stop(handler.on_stop, handler, given, context)
             else:
@@ -233,7 +261,9 @@ def _call(
             if context.deferred:
                 return None
             declared = {**signature_of(handler).outputs, **(request.outputs or {})}
-            writer = OutputWriter(workspace.publish, declared, directory_if_made(context))
+            writer = OutputWriter(
+                workspace.publish, declared, directory_if_made(context), revealing
+            )
             outputs = writer.outputs(result)
             return success(request, outputs, artifact_root, signature_of(handler).default_files)
     except Stopped:
@@ -256,7 +286,7 @@ def failure(request: Request, reason: str, error: str, cause: BaseException | No
     reply = Reply(
         request.token,
         ReplyStatus.FAILED,
-        reason=tickets.masked(reason, request.token),
+        reason=masked(reason, request.token),
         error=str(error),
         error_classes=class_names(type(cause)) if cause else None,
         traceback=traceback_of(cause, request.token) if cause else None,
@@ -298,12 +328,11 @@ def workspace_for(request: Request, artifact_root: str | None, default_step: str
 
 
 def _arguments(
-    handler: AnyHandler, request: Request, context: Context, workspace: Workspace
+    handler: AnyHandler, arguments: dict[str, Any], context: Context, workspace: Workspace
 ) -> dict[str, Any]:
     signature = signature_of(handler)
-    if faults := signature.mismatches(request.arguments):
+    if faults := signature.mismatches(arguments):
         raise BadInput(" ".join(f"Handler '{handler.name}' {fault}" for fault in faults[:5]))
-    arguments = dict(request.arguments)
     for name, read in signature.inputs.items():
         if name not in arguments:
             continue

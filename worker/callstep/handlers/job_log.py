@@ -2,9 +2,11 @@
 
 import string
 import threading
+from collections import defaultdict
 from collections.abc import Container
 
 from callstep.handlers import tickets
+from callstep.handlers.secret_masks import MaskedStream
 from callstep.messages import TOKEN
 
 _HEAD = _TAIL = 64 * 1024  # characters
@@ -23,13 +25,14 @@ class JobLog:
         self._token, self._lock = token, threading.Lock()
         self.other_tokens: Container[str] = ()  # which are masked too
         self._words: dict[str, str] = {}  # by stream: its last word, which may be half a token
+        self._masks = defaultdict[str, MaskedStream](MaskedStream)  # by stream
         self._head = self._tail = ""
         self._length = self._sent = 0  # in characters
         self._taken_at = 0.0  # the job's age at that time
 
     def write(self, text: str, stream: str = "") -> None:
         with self._lock:
-            text = self._words.pop(stream, "") + text
+            text = self._words.pop(stream, "") + self._masks[stream].add(text)
             end = len(text.rstrip(_IN_A_SECRET))
             if len(text) - end > _LONGEST_WORD:
                 text = tickets.masked(text, self._token)
@@ -49,7 +52,8 @@ class JobLog:
     def take_rest(self) -> list[Piece]:
         with self._lock:
             while self._words:
-                self._add(self._words.popitem()[1])
+                stream, word = self._words.popitem()
+                self._add(word + self._masks[stream].rest())
             return self._take()
 
     def _add(self, text: str) -> None:

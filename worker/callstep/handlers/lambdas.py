@@ -15,6 +15,7 @@ from callstep.handlers.job import Job, StopReason
 from callstep.handlers.reply_sender import is_moot, persist, send_replies
 from callstep.handlers.request_consumer import stopped_tokens
 from callstep.handlers.router import Route, Router
+from callstep.handlers.secret_reader import SecretReader
 from callstep.messages import ATTRIBUTE_NAME, Reply, Request
 from callstep.settings import Settings
 
@@ -24,19 +25,22 @@ _TICK_SECONDS = 0.05
 
 
 def for_lambda(
-    handlers: Iterable[AnyHandler],
+    handlers: Iterable[AnyHandler], *, allow_secrets: Iterable[str] = ()
 ) -> Callable[[Mapping[str, Any], Any], dict[str, Any]]:
     """Make a Lambda function's entry point. Turn on ReportBatchItemFailures in its SQS trigger.
 
     A handler's exception fails its step. A message is reported as failed, and so comes again, only
     if it was not answered: it is unreadable, its reply cannot leave, or the invocation ran out.
+    `allow_secrets` has the patterns of the secrets that steps may ask for.
     """
-    router, stopped = Router(handlers), stopped_tokens()
+    router, stopped, secrets = Router(handlers), stopped_tokens(), SecretReader(allow_secrets)
 
     def entry_point(event: Mapping[str, Any], context: Any = None) -> dict[str, Any]:
         jobs, unanswered = _read(event, router, stopped)
         left = context.get_remaining_time_in_millis() / 1000 if context else math.inf
-        invocation = _Invocation(time.monotonic() + left - min(_RESERVE_SECONDS, left / 10))
+        invocation = _Invocation(
+            time.monotonic() + left - min(_RESERVE_SECONDS, left / 10), secrets
+        )
         artifact_root = Settings.load().artifact_root
         with invocation:
             unanswered += [
@@ -82,8 +86,8 @@ def _read(
 class _Invocation:
     """Runs jobs in turn, while one thread heartbeats for them and watches the time."""
 
-    def __init__(self, ends_at: float) -> None:
-        self._ends_at = ends_at
+    def __init__(self, ends_at: float, secrets: SecretReader) -> None:
+        self._ends_at, self._secrets = ends_at, secrets
         self._job: Job | None = None
         self._over = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="callstep-watch", daemon=True)
@@ -103,7 +107,7 @@ class _Invocation:
         job.watch_deadline()
         _beat(job, job.begin())
         self._job = job
-        reply = job.run(route, artifact_root)
+        reply = job.run(route, artifact_root, self._secrets)
         self._job = None
         if reply:
             return _send_outcome(job, reply)

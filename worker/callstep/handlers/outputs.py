@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
 from enum import Enum
@@ -34,6 +34,7 @@ class OutputWriter:
     publish: Callable[[str, Artifact], Artifact]  # stores an artifact under an output's name
     declared: Mapping[str, str]  # the outputs' types
     scratch: Path | None = None  # the job's folder, if it has made one
+    revealing: Sequence[str] = attrs.field(default=(), repr=False)  # the forms of its secrets
 
     def outputs(self, result: object) -> dict[str, Any]:
         result = _dumped(result, "The handler's result") if is_model(type(result)) else result
@@ -46,13 +47,30 @@ class OutputWriter:
             )
         return {str(name): self._output(str(name), value) for name, value in members.items()}
 
+    def _refuse_secret(self, value: object, path: _Path) -> None:
+        """A number counts only if it is the whole secret, since digits recur by chance."""
+        if isinstance(value, str):
+            is_secret = any(form in value for form in self.revealing)
+        else:
+            is_secret = (
+                type(value) is int and value.bit_length() < 4096 and str(value) in self.revealing
+            )
+        if is_secret:
+            raise BadOutput(
+                f"{_named(path)} holds a secret of this step, and outputs are stored and shown. "
+                "Give the next step its own Secret."
+            )
+
     def _output(self, name: str, value: object) -> Any:
+        self._refuse_secret(name, (name,))
         if self.declared.get(name) == ValueType.Artifact and isinstance(value, os.PathLike):
             value = Artifact(value)
         return self._plain(value, (name,))
 
     def _plain(self, value: Any, path: _Path) -> Any:
         if value is None or type(value) in (str, int, bool):
+            if self.revealing:
+                self._refuse_secret(value, path)
             return value
         if len(path) > _DEEPEST and not isinstance(value, float):
             raise BadOutput(f"Output '{path[0]}' holds itself, or is over {_DEEPEST} levels deep.")
@@ -63,6 +81,14 @@ class OutputWriter:
                 raise BadOutput(f"{_named(path)} is {value}, which JSON cannot carry.")
             return float(value)
         if isinstance(value, Artifact):
+            if self.revealing:  # A plain path is replaced by where the file is stored.
+                self._plain(
+                    {
+                        "uri": "://" in value.uri and value.uri,
+                        "metadata": value.to_json()["metadata"],
+                    },
+                    path,
+                )
             return self.publish("-".join(map(str, path)), value).to_json()
         if is_model(type(value)):
             return self._plain(_dumped(value, _named(path)), path)

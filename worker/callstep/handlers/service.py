@@ -4,11 +4,11 @@ import inspect
 import logging
 import math
 import os
-import secrets
 import socket
 import time
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
+from secrets import token_hex
 
 import attrs
 
@@ -26,6 +26,7 @@ from callstep.handlers.pool import Pool
 from callstep.handlers.reply_sender import ReplySender
 from callstep.handlers.request_consumer import HeldRequest, RequestConsumer, warn_once
 from callstep.handlers.router import Route, Router
+from callstep.handlers.secret_reader import SecretReader
 from callstep.handlers.success import with_arguments
 from callstep.handlers.timings import Timings
 from callstep.messages import ON_STOP_DELIVERY, Reply, ReplyStatus, Request
@@ -57,10 +58,12 @@ class HandlerService:
         children: ChildSetup | None = None,
         job_logs: bool = True,
         queues: Iterable[str] | None = None,
+        secrets: SecretReader | None = None,
     ) -> None:
         if concurrency < 1:
             raise InvalidInput(f"The concurrency must be at least 1, not {concurrency}.")
         self.router = Router(handlers)
+        self._secrets = secrets or SecretReader()
         self._timings = timings = timings or Timings()
         self._artifact_root = artifact_root or Settings.load().artifact_root
         self._threads = Threads(monotonic_clock, logs.Outage("AWS", "handler.queue"))
@@ -127,7 +130,7 @@ class HandlerService:
         job.watch_deadline()
         if not job.stop_reason and self._leave_for_another(held, self._misfit(route, job.request)):
             return
-        job.delivery = ON_STOP_DELIVERY * job.request.stopping + secrets.token_hex(4)
+        job.delivery = ON_STOP_DELIVERY * job.request.stopping + token_hex(4)
         job.host = self._host
         if self._job_logs and job.request.reply_queue_url:
             job.log = JobLog(job.request.token)
@@ -164,13 +167,13 @@ class HandlerService:
     def _call(self, held: HeldRequest, route: Route) -> Reply | None:
         job = held.job
         if self._children and not (isinstance(route, str) or job.stop_reason or _is_async(route)):
-            return self._children.run(job, held.queue.url, self._timings.kill_after)
+            return self._children.run(job, held.queue.url, self._timings.kill_after, self._secrets)
         held.in_thread = True
         with captured(job.log) if job.log else nullcontext():
-            return job.run(route, self._artifact_root)
+            return job.run(route, self._artifact_root, self._secrets)
 
     def _misfit(self, route: Route, request: Request) -> str | None:
-        """Say why a request needs other code than is loaded here, if it does."""
+        """Say why a request needs other code or other secrets than this process has, if it does."""
         if isinstance(route, str):
             return route
         signature = signature_of(route)
@@ -178,7 +181,7 @@ class HandlerService:
             with suppress(CallstepError):  # The job then fails, and says why.
                 request = with_arguments(request, self._artifact_root)
         unknown = signature.mismatches([*request.arguments, *signature.required])
-        return f"Handler '{route.name}' {unknown[0]}" if unknown else None
+        return f"Handler '{route.name}' {unknown[0]}" if unknown else self._secrets.refusal(request)
 
     def _leave_for_another(self, held: HeldRequest, problem: str | None) -> bool:
         """Put back a request that no handler here fits, since a deploy may be bringing one."""

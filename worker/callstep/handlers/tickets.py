@@ -51,7 +51,8 @@ def masked(text: str, token: str) -> str:
 
 
 def _content(request: Request) -> str:
-    return json.dumps([attrs.evolve(request, arguments={}).body(), request.attribute()])
+    bare = attrs.evolve(request, arguments={}, secrets=None)
+    return json.dumps([bare.body(), bare.attribute()])
 
 
 def _encoded(content: str) -> str:

@@ -20,16 +20,18 @@ def embedded(
     *,
     folder: str | PathLike[str] = EMBEDDED_FOLDER,
     jobs: Literal["host", "container"] | None = None,
+    allow_secrets: Iterable[str] = (),
 ) -> Iterator[Client]:
     """Run pipelines here, with no store to set up and no AWS account.
 
     Inside the block, boto3 reaches only the mock. Executions, the cache and the mock's buckets
     are kept in `folder`. With `jobs`, SageMaker's job steps run on this machine: with this
-    interpreter, or with docker.
+    interpreter, or with docker. `allow_secrets` has the patterns of the secrets that handlers may
+    read, such as "env:DB_*".
     """
     from callstep.local.stack import running_stack
 
-    with running_stack(handlers, folder, guarded=bool(jobs)) as stack:
+    with running_stack(handlers, folder, guarded=bool(jobs), allow_secrets=allow_secrets) as stack:
         if jobs:
             stack.run_jobs(_launcher(jobs))
         yield Client()

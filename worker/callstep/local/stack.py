@@ -24,6 +24,7 @@ from callstep.definition.job_routes import ANY_INSTANCE
 from callstep.errors import Conflict, Unreachable
 from callstep.handlers.handler import AnyHandler
 from callstep.handlers.router import Router, queue_name
+from callstep.handlers.secret_reader import SecretReader
 from callstep.handlers.service import HandlerService
 from callstep.handlers.timings import Timings
 from callstep.local.environment import mocked_environment, restricted_boto3
@@ -59,6 +60,7 @@ class Stack:
     _gateway: "Gateway | None" = None  # None if this is attached to `callstep dev`
     _stand_ins: list[AnyHandler] = attrs.Factory(list)
     _own_queues: set[str] = attrs.Factory(set)
+    secrets: SecretReader = attrs.Factory(SecretReader)  # for its handlers
     _services: list[HandlerService] = attrs.Factory(list)
     _loaded: threading.Event = attrs.Factory(threading.Event)
 
@@ -98,6 +100,7 @@ class Stack:
             # No deploy will bring another handler.
             timings=Timings(handler_wait=0, kill_after=_KILL_AFTER_SECONDS),
             queues=queues,
+            secrets=self.secrets,
         )
         service.start()
         self._exits.callback(service.stop)
@@ -148,6 +151,7 @@ def running_stack(
     port: int = 0,
     lasting: bool = False,
     guarded: bool = False,
+    allow_secrets: Iterable[str] = (),
 ) -> Iterator[Stack]:
     """With `lasting`, others may attach to this stack, and it attaches to none.
 
@@ -165,6 +169,8 @@ def running_stack(
             stack = _enter(exits, folder, found.endpoint, found.region, saved_key(folder))
         else:
             raise found.refusal(folder)
+        stack.secrets.allow(allow_secrets)
+        exits.callback(stack.secrets.close)
         if checked is not None:
             stack.run_handlers(checked)
         yield stack

@@ -25,6 +25,7 @@ from callstep.handlers.handler import AnyHandler
 from callstep.handlers.job import run_inline
 from callstep.handlers.reply_sender import is_moot, send_replies
 from callstep.handlers.router import Router
+from callstep.handlers.secret_reader import SecretReader
 from callstep.local.stand_ins import StandIns, find_stand_in
 from callstep.messages import Reply, ReplyStatus, Request
 from callstep.phrases import listed
@@ -45,7 +46,8 @@ class Kit:
     While it is active, `Pipeline`, `Client()` and boto3's `send_pipeline_execution_step_*` act on
     its store. Nothing moves until `drain()` or `advance()` is called. With `reply_queue=False`,
     requests name no reply queue, so handlers answer through boto3 as they would on SageMaker.
-    The shell's AWS account and store are hidden, as in embedded mode.
+    The shell's AWS account and store are hidden, as in embedded mode. `secrets` gives the value of
+    each `Secret` by its reference.
     """
 
     reply_queue_url: str | None = None
@@ -59,7 +61,9 @@ class Kit:
         store_url: str | None = None,
         namespace: str = "callstep",
         artifact_root: str | PathLike[str] | None = None,
+        secrets: Mapping[str, str] | None = None,
     ) -> None:
+        self._secrets = SecretReader(given=secrets)
         self._router, self._has_reply_queue = Router(handlers), reply_queue
         self._root = artifact_root_or_scratch(artifact_root)
         self._settings = Settings(
@@ -79,6 +83,7 @@ class Kit:
             exits.enter_context(isolated_environment(self._root))
             exits.enter_context(isolated_boto3())
             exits.enter_context(mock_aws())
+            exits.callback(self._secrets.close)
             self._start(exits)
             self._exits = exits.pop_all()
         return self
@@ -201,7 +206,9 @@ class Kit:
         root = self._settings.artifact_root_or_local
         route = self._router.route(queue.url, request)
         if (request.cancels_deferred_work or not request.stopping) and (
-            reply := run_inline(route, request, artifact_root=root, heartbeat=send)
+            reply := run_inline(
+                route, request, artifact_root=root, heartbeat=send, secrets=self._secrets
+            )
         ):
             send(reply)
 

@@ -25,6 +25,7 @@ from callstep.errors import CallstepError, InvalidInput, NotFound
 from callstep.handlers.handler import AnyHandler
 from callstep.handlers.job import run_inline
 from callstep.handlers.router import Router
+from callstep.handlers.secret_reader import SecretReader
 from callstep.handlers.success import with_arguments
 from callstep.local.stand_ins import find_stand_in
 from callstep.messages import READ_ARGUMENTS, Reply, ReplyStatus, Request
@@ -48,20 +49,23 @@ def run_pipeline(
     stop_after: Duration | None = None,
     max_parallel: int | None = None,
     artifact_root: str | PathLike[str] | None = None,
+    secrets: Mapping[str, str] | None = None,
 ) -> Result:
     """Run one execution to its end, however it ends, on a virtual clock.
 
     A step is answered by its entry in `replies`, or else by one of `handlers`; one that has
     neither raises an error. `objects` maps S3 URIs to the values that `JsonGet` finds there.
-    The shell's AWS account and store are hidden, as in embedded mode.
+    The shell's AWS account and store are hidden, as in embedded mode. `secrets` gives the value of
+    each `Secret` by its reference.
     """
     root = artifact_root_or_scratch(artifact_root)
     router, scripts = Router(handlers), replies or {}
-    world = _World(router, scripts, objects or {}, root)
+    world = _World(router, scripts, objects or {}, root, reader := SecretReader(given=secrets))
     committer, clock = world.worker.committer, world.worker.clock
     stop_at = None if stop_after is None else clock.now + parse_duration(stop_after)
     with closing(committer.store), isolated_environment(root), ExitStack() as exits:
         exits.enter_context(using(committer))
+        exits.callback(reader.close)
         # Without user code to run, the time that importing botocore takes is saved.
         if router.handlers or _has_function(list(scripts.values())):
             exits.enter_context(isolated_boto3())
@@ -106,6 +110,7 @@ class _World:
         scripts: Mapping[str, Script],
         objects: Mapping[str, Any],
         artifact_root: str,
+        secrets: SecretReader,
     ) -> None:
         transports = Transports(
             queue=lambda url: _MemoryQueue(url, take=self._take_message),
@@ -120,7 +125,7 @@ class _World:
             self._exchange,
         )
         self._router, self._scripts, self._objects = router, scripts, objects
-        self._artifact_root = artifact_root
+        self._artifact_root, self._secrets = artifact_root, secrets
         self._executions = Executions(self.worker.committer)
         # Requests wait here, as the worker would turn a test's own errors into failed steps.
         self._requests: deque[tuple[Request, AnyHandler | None]] = deque()
@@ -224,7 +229,10 @@ class _World:
 
     def _run(self, handler: AnyHandler, request: Request) -> None:
         root = self._artifact_root
-        if not (reply := run_inline(handler, request, artifact_root=root, heartbeat=self._send)):
+        reply = run_inline(
+            handler, request, artifact_root=root, heartbeat=self._send, secrets=self._secrets
+        )
+        if not reply:
             raise InvalidInput(
                 f"Handler '{handler.name}' deferred its reply, and nothing here would send it. "
                 f"Script step '{request.step}' in replies=, or test it with a Kit."

@@ -12,8 +12,14 @@ from callstep.testing.kit import Kit
 
 @pytest.fixture
 def callstep_handlers() -> list[AnyHandler]:
-    """Override this fixture with the handlers that the other two should run."""
+    """Override this fixture with the handlers that the kit or the embedded stack should run."""
     return []
+
+
+@pytest.fixture
+def callstep_secrets() -> dict[str, str]:
+    """Override this fixture with the values of secrets, by reference, for `callstep_kit`."""
+    return {}
 
 
 @pytest.fixture
@@ -24,7 +30,11 @@ def callstep_embedded(callstep_handlers: list[AnyHandler], tmp_path: Path) -> It
 
 
 @pytest.fixture
-def callstep_kit(callstep_handlers: list[AnyHandler], tmp_path: Path) -> Iterator[Kit]:
+def callstep_kit(
+    callstep_handlers: list[AnyHandler], callstep_secrets: dict[str, str], tmp_path: Path
+) -> Iterator[Kit]:
     """An active `Kit`."""
-    with Kit(callstep_handlers, artifact_root=tmp_path / "artifacts") as kit:
+    with Kit(
+        callstep_handlers, artifact_root=tmp_path / "artifacts", secrets=callstep_secrets
+    ) as kit:
         yield kit
