@@ -163,6 +163,7 @@ def test_every_child_runs_the_code_that_was_there_at_the_start(
     assert 'assert not fail, "old"' in failed.traceback
     assert "other values" not in (tmp_path / "log").read_text()
 
+    (tmp_path / "jobs.py").unlink()
     (tmp_path / "setting").write_text("second")
     (tmp_path / "added.py").write_text("IS = 'new'")
     other = player.outcome(player.ask("versions", {"plugin": "added"}, cache={"fileInputs": []}))
@@ -175,3 +176,17 @@ def test_every_child_runs_the_code_that_was_there_at_the_start(
     [reason, *_] = eventually(lambda: [it.returned for it in player.replies(asked) if it.returned])
     assert "library.py has changed since `callstep handle` started" in reason
     assert player.outcomes(asked) == []
+
+
+def test_an_allowed_secret_reaches_a_child_and_not_the_hosts_log(
+    player, start, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("DB", "hunter2")
+    (tmp_path / "go").touch()
+    code = JOBS.replace("Context):", "Context, it):").replace('info("mine")', 'info("got %s", it)')
+    (tmp_path / "jobs.py").write_text(code)
+    asked = player.ask("wait", {"it": {"Callstep:Secret": "env:DB"}}, secrets=[["it", "env:DB"]])
+    start("jobs.py", "--allow-secret", "env:DB")
+    assert player.outcome(asked).status == "Succeeded"
+    log = (tmp_path / "log").read_text()
+    assert ("got <secret>" in log, "hunter2" in log) == (True, False)

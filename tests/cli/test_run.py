@@ -259,3 +259,28 @@ def test_a_sweep_takes_json_tolerates_a_failure_remembers_its_score_and_alerts(h
     second = data("run", "flow.py", "-p", "Depths=[0]", code=1)
     assert data("show", second["id"], "trial-0")["arguments"] == {"depth": 0, "last": 3}
     assert second["steps"]["alert"]["arguments"] == {"failed": "sweep"}
+
+
+SIGN_IN = """
+from callstep import Secret
+
+@handler(queue=QUEUE)
+def sign_in(password: str) -> None:
+    print("trying", password)
+    raise ValueError(password)
+
+signing = Pipeline("signing", steps=[sign_in.step(inputs={"password": Secret("file:db[1].txt")})])
+"""
+
+
+def test_run_allows_its_own_secrets_and_other_commands_need_the_flag(here):
+    write("flow.py", FLOW, SIGN_IN)
+    (here / "db[1].txt").write_text("hunter2\n")
+    retry = "retry", "latest", "--handlers", "flow.py"
+    assert "ValueError: <secret>" in callstep("run", "flow.py:signing", code=1).stdout
+    assert "trying <secret>" in callstep("logs", "latest", "sign_in").stdout
+    assert "file:db[1].txt" in callstep("show", "latest", "sign_in").stdout
+    assert "may not read secret" in callstep(*retry, code=1).stdout
+    assert "ValueError: <secret>" in callstep(*retry, "--allow-secret", "file:*", code=1).stdout
+    assert "not a pattern" in callstep(*retry, "--allow-secret", "*", code=2).stderr
+    assert not any(b"hunter2" in it.read_bytes() for it in here.glob(".callstep/*.db*"))

@@ -20,6 +20,7 @@ from callstep import (
     ConditionStep,
     FailStep,
     ForEachStep,
+    JobStep,
     Join,
     Lambda,
     LambdaStep,
@@ -101,6 +102,7 @@ def test_data_that_looks_like_a_secret_stays_data():
         LambdaStep("a", Lambda("f"), inputs={"it": DB}),
         CeleryStep("a", "task", {"it": DB}),
         ApprovalStep("a", {"it": DB}),
+        JobStep("a", "Processing", {"Environment": {"IT": DB}}),
     ],
 )
 def test_a_secret_that_no_handler_would_read_is_a_definition_error(step):

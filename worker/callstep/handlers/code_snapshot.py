@@ -100,8 +100,16 @@ class CodeSnapshot:
 
 def pinned(spec: ModuleSpec) -> ModuleSpec:
     """Apply the snapshot in use, if any, to a module that no finder is asked for."""
-    snapshots = (finder for finder in sys.meta_path if isinstance(finder, CodeSnapshot))
-    return snapshot.pin(spec) if (snapshot := next(snapshots, None)) else spec
+    return snapshot.pin(spec) if (snapshot := _in_use()) else spec
+
+
+def is_source_file(path: Path) -> bool:
+    """Say whether a file is on the disk, or in the snapshot in use."""
+    return path.is_file() or bool((snapshot := _in_use()) and str(path) in snapshot._sources)
+
+
+def _in_use() -> CodeSnapshot | None:
+    return next((it for it in sys.meta_path if isinstance(it, CodeSnapshot)), None)
 
 
 class _CopyLoader(SourceFileLoader):

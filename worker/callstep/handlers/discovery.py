@@ -10,7 +10,7 @@ from types import ModuleType
 
 from callstep import logs
 from callstep.errors import CallstepError, DefinitionError, Fault, InvalidInput, NotFound
-from callstep.handlers.code_snapshot import pinned
+from callstep.handlers.code_snapshot import is_source_file, pinned
 from callstep.handlers.failures import described, place_of
 from callstep.handlers.handler import AnyHandler, Handler
 
@@ -18,7 +18,7 @@ from callstep.handlers.handler import AnyHandler, Handler
 def load_module(text: str) -> ModuleType:
     """Import a dotted name or a file, once. It can import from its own and the working folder."""
     is_path = _is_path(text)
-    if is_path and not Path(text).expanduser().is_file():
+    if is_path and not is_source_file(Path(text).expanduser()):
         raise NotFound(f"There is no file {text}.")
     if not is_path and not all(part.replace("-", "_").isidentifier() for part in text.split(".")):
         raise InvalidInput(f"'{text}' is neither a module's name nor the path of a .py file.")
@@ -91,7 +91,7 @@ def _load_file(path: Path) -> ModuleType:
     """Load a file under the name that `import` would give it, so that it never loads twice."""
     _make_importable(path.parent)
     folder, parts = path.parent, [] if path.stem == "__init__" else [path.stem]
-    while (folder / "__init__.py").is_file() and folder.name.isidentifier():
+    while is_source_file(folder / "__init__.py") and folder.name.isidentifier():
         folder, parts = folder.parent, [folder.name, *parts]
     name = ".".join(parts)
     if folder != path.parent:

@@ -4,10 +4,11 @@ They stay masked after their job, since a later one may print a client that stil
 """
 
 import logging
+import operator
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from os.path import commonprefix
+from itertools import takewhile
 
 from cachetools import LRUCache
 
@@ -85,7 +86,7 @@ def _spans(text: str) -> list[_Span]:
     spans = [(at, at + len(form)) for form in forms for at in _places(text, form)]
     for form in forms if any(dots in text for dots in _ELLIPSES) else ():
         for at in _places(text, form[:_PIECE]):
-            end = at + len(commonprefix([form, text[at : at + len(form)]]))
+            end = at + sum(takewhile(bool, map(operator.eq, form, text[at : at + len(form)])))
             if text.startswith(_ELLIPSES, end) or text.startswith("...", end - 1):
                 spans.append((at, end))
         for dots in _ELLIPSES if form[-_PIECE:] in text else ():
@@ -115,7 +116,7 @@ def _unfinished_from(text: str) -> int:
 
 
 def _replaced(text: str, spans: list[_Span]) -> str:
-    parts, done = [], 0
+    parts, done = list[str](), 0
     for start, end in sorted(spans):
         if start >= done:
             parts += text[done:start], MASK

@@ -13,6 +13,7 @@ from cachetools import LRUCache
 
 from callstep.aws.clients import aws_errors, client
 from callstep.definition.secret_references import SECRET, parse_pattern, parse_reference
+from callstep.definition.types import StepExceptionTypeEnum
 from callstep.errors import CallstepError, InvalidInput, NotFound, Unreachable
 from callstep.handlers import secret_masks
 from callstep.handlers.context import NamedFailure
@@ -65,7 +66,11 @@ class SecretReader:
             try:
                 values[reference] = self._value(reference)
             except CallstepError as error:
-                kind = "Step.SERVICE_FAULT" if isinstance(error, Unreachable) else NO_SECRET
+                kind = (
+                    StepExceptionTypeEnum.SERVICE_FAULT
+                    if isinstance(error, Unreachable)
+                    else NO_SECRET
+                )
                 reason = f"Cannot read secret {quoted(reference, 300)}. {error}"
                 raise NamedFailure(reason, kind) from None
             secret_masks.remember(values[reference])
