@@ -15,7 +15,7 @@ def test_the_demo_releases_the_better_model_and_each_suggestion_does_what_it_say
     steps = first["steps"]
     assert steps["split"]["outputs"]["rows"] == 1797
     assert steps["split"]["target"] == digits.QUEUE  # which `callstep dev` answers
-    assert steps["gate"]["why"] == "accuracy 0.975 ≥ 0.95, clean true = true."
+    assert steps["gate"]["why"] == "accuracy 0.975 ≥ 0.95, clean = true."
     assert steps["audit"]["outputs"] == {"clean": True, "leaked": 0}
     assert 0.8 < steps["centroids"]["outputs"]["accuracy"] < 0.95
     assert 0.95 < steps["neighbours"]["outputs"]["accuracy"] < 1

@@ -108,7 +108,7 @@ def test_unlike_types_that_only_the_execution_learns_fail_the_condition(value):
         (ConditionGreaterThan(V, 0.9505), 0.8, "v 0.8 is not > 0.9505."),
         (ConditionLessThan(100, V), 12345.678912, "100 < v 12345.679."),
         (ConditionEquals(V, 0.3), 0.1 + 0.2, "v 0.30000000000000004 ≠ 0.3."),
-        (ConditionEquals(V, "東京"), "東京", 'v "東京" = "東京".'),
+        (ConditionEquals(V, "東京"), "東京", 'v = "東京".'),
         (ConditionEquals(V, "a"), "a\u200b\u202e\x7f", 'v "a\\u200b\\u202e\\u007f" ≠ "a".'),
     ],
 )

@@ -23,7 +23,9 @@ def compare(term: terms.Compare, left: Any, right: Any) -> tuple[bool, str]:
     test, if_true, if_false = _OPERATORS[term.operator]
     holds: bool = test(left, right)
     first, second = map(quoted, _rounded(left, right))
-    if _name(term.left):
+    if holds and term.operator == "Equals" and _name(term.left):
+        first = _name(term.left)
+    elif _name(term.left):
         first = _named(term.left, first)
     else:
         second = _named(term.right, second)
