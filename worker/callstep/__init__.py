@@ -30,6 +30,7 @@ from callstep.definition.options import (
     SelectiveExecutionConfig,
     StepRetryPolicy,
 )
+from callstep.definition.schedules import PipelineSchedule
 from callstep.definition.steps import (
     ConditionStep,
     CurrentItem,
@@ -144,6 +145,7 @@ __all__ = [
     "ParameterString",
     "Pipeline",
     "PipelineExperimentConfig",
+    "PipelineSchedule",
     "PropertyFile",
     "Secret",
     "SelectiveExecutionConfig",

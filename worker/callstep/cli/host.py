@@ -50,7 +50,7 @@ def hosting(embedded: bool, guarded: bool = False) -> Iterator[Host]:
         if embedded:
             from callstep.local.stack import running_stack
 
-            stack = exits.enter_context(running_stack(guarded=guarded))
+            stack = exits.enter_context(running_stack(guarded=guarded, runs_schedules=False))
             yield Host(stack.committer, stack.run_handlers, stack.secrets.allow, stack.run_jobs)
             return
         committer = exits.enter_context(opened(create=True))

@@ -1,13 +1,16 @@
 """The public way to a store."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from datetime import date
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from callstep.client.execution import Execution
 from callstep.core.current import current, open_configured
-from callstep.core.executions import Executions, StartOptions
+from callstep.core.executions import MOST_STARTS, Executions, StartOptions
 from callstep.core.pipelines import PipelineDetails, Pipelines
+from callstep.core.pools import Pools
+from callstep.core.schedules import Schedules
 from callstep.engine.records import ExecutionStatus
 from callstep.errors import InvalidInput
 from callstep.messages import Reply, ReplyStatus
@@ -48,9 +51,55 @@ class Client:
         request_token: str | None = None,
     ) -> Execution:
         """Start a stored pipeline. The same `request_token` again gives the same execution."""
-        name = pipeline if isinstance(pipeline, str) else pipeline.name
         options = StartOptions(use_cache=cache, request_token=request_token)
-        return Execution(self._committer, self._executions.start(name, parameters, options).arn)
+        started = self._executions.start(_name(pipeline), parameters, options)
+        return Execution(self._committer, started.arn)
+
+    def start_many(
+        self,
+        pipeline: "str | Pipeline",
+        parameters: Iterable[Mapping[str, Any]],
+        *,
+        cache: bool = True,
+        request_token: str | None = None,
+    ) -> list[Execution]:
+        """Start one execution for each set of parameters, in order and in few writes.
+
+        If any set is refused, nothing starts. With the same `request_token`, a repeated call
+        starts only what an interrupted one did not.
+        """
+        given = list(islice(parameters, MOST_STARTS + 1))
+        if len(given) > MOST_STARTS:
+            raise InvalidInput(f"One call starts up to {MOST_STARTS:,} executions.")
+        tokens = (request_token and f"{request_token}/{index}" for index in range(len(given)))
+        options = (StartOptions(use_cache=cache, request_token=token) for token in tokens)
+        started = self._executions.start_many(_name(pipeline), [*zip(given, options, strict=True)])
+        return [Execution(self._committer, record.arn) for record in started]
+
+    def set_pool(self, name: str, size: int) -> None:
+        """Create a pool with `size` places, or resize it. With 0, its steps wait."""
+        Pools(self._committer).set(name, size)
+
+    def pause_schedule(self, pipeline: "str | Pipeline", name: str | None = None) -> None:
+        """Pause a schedule. That of a pipeline with only one needs no name."""
+        Schedules(self._committer).pause(_name(pipeline), name)
+
+    def resume_schedule(self, pipeline: "str | Pipeline", name: str | None = None) -> None:
+        """Let a schedule go on from now. The times that passed in its pause do not run."""
+        Schedules(self._committer).resume(_name(pipeline), name)
+
+    def backfill(
+        self,
+        pipeline: "str | Pipeline",
+        first: date | str,
+        last: date | str,
+        *,
+        schedule: str | None = None,
+    ) -> list[Execution]:
+        """Start an execution for each due time from `first` to `last` that has none yet."""
+        schedules = Schedules(self._committer)
+        arns = schedules.backfill(schedules.plan_backfill(_name(pipeline), schedule, first, last))
+        return [Execution(self._committer, arn) for arn in arns]
 
     def execution(self, id_or_arn: str) -> Execution:
         """Find an execution, or raise `NotFound`."""
@@ -74,3 +123,7 @@ class Client:
     def fail(self, token: str, reason: str, error: str | None = None) -> None:
         """Fail a waiting step's attempt. `error` is what retry policies match."""
         self._executions.reply(Reply(token, ReplyStatus.FAILED, reason=reason, error=error))
+
+
+def _name(pipeline: "str | Pipeline") -> str:
+    return pipeline if isinstance(pipeline, str) else pipeline.name

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 import attrs
@@ -39,6 +39,17 @@ class Execution:
     def status(self) -> str:
         """Executing, Stopping, Succeeded, CompletedWithFailures, Failed or Stopped."""
         return self._record().status.value
+
+    @property
+    def queued(self) -> bool:
+        """Whether it waits for other executions to end. Its status is then Executing."""
+        return self._record().is_queued
+
+    @property
+    def scheduled_time(self) -> datetime | None:
+        """The due time that it stands for, with the offset of its schedule's zone."""
+        text = self._record().scheduled_time
+        return datetime.fromisoformat(text) if text else None
 
     def wait(
         self,

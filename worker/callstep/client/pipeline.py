@@ -11,6 +11,7 @@ from callstep.client.execution import Execution
 from callstep.core.current import current
 from callstep.core.executions import Executions, StartOptions, login_name
 from callstep.core.pipelines import PipelineDetails, Pipelines
+from callstep.core.schedules import Schedules
 from callstep.definition.compiler import (
     CheckedText,
     check_definition,
@@ -23,13 +24,16 @@ from callstep.definition.options import (
     ParallelismConfiguration,
     PipelineExperimentConfig,
     SelectiveExecutionConfig,
+    without_none,
 )
+from callstep.definition.schedules import PipelineSchedule, check_schedules
 from callstep.definition.serialize import load_parameter, load_steps, write_document
 from callstep.definition.steps import Step, StepCollection, as_list
 from callstep.definition.values import Json, Parameter, plain
 from callstep.engine.selection import Selection
 from callstep.errors import InvalidInput
 from callstep.views import sagemaker
+from callstep.views.schedules import describe_trigger, schedule_arn
 
 Parallelism = ParallelismConfiguration | Mapping[str, int] | None
 Tags = Mapping[str, str] | Sequence[Mapping[str, str]] | None
@@ -54,6 +58,8 @@ class Pipeline:
     on_failure: list[Step | StepCollection] = attrs.field(
         default=None, converter=as_list, kw_only=True
     )
+    schedules: list[PipelineSchedule] = attrs.field(default=None, converter=as_list, kw_only=True)
+    max_active_executions: int | None = attrs.field(default=None, kw_only=True)  # others queue
     # Keys of a loaded definition that are kept and not acted on.
     _kept: Json = attrs.field(factory=dict, init=False, repr=False)
 
@@ -69,6 +75,8 @@ class Pipeline:
             document.get("PipelineExperimentConfig"),
             load_steps(document["Steps"]),
             on_failure=load_steps(document.get("OnFailure")),
+            schedules=[PipelineSchedule.from_request(it) for it in document.get("Schedules") or ()],
+            max_active_executions=document.get("MaxActiveExecutions"),
         )
         pipeline._kept = {
             key: document[key] for key in ("Metadata", "MlflowConfig") if key in document
@@ -81,6 +89,10 @@ class Pipeline:
         if isinstance(experiment, PipelineExperimentConfig):
             experiment = experiment.to_request()
         other_keys = {"PipelineExperimentConfig": plain(experiment), **self._kept}
+        other_keys |= without_none(
+            Schedules=_requests(self.schedules) or None,
+            MaxActiveExecutions=self.max_active_executions,
+        )
         document, faults = write_document(self.parameters, self.steps, self.on_failure, other_keys)
         plan = compile_document(document, [*name_faults(self.name), *faults])
         check_size(text := CheckedText(json.dumps(document)))
@@ -155,6 +167,24 @@ class Pipeline:
             selection=self._selection(executions, selective_execution_config),
         )
         return Execution(executions.committer, executions.start(self.name, parameters, options).arn)
+
+    def put_triggers(
+        self, triggers: Sequence[PipelineSchedule], role_arn: str | None = None
+    ) -> list[str]:
+        """Add schedules to the stored pipeline, or replace them by name, and give their ARNs."""
+        committer, given = current(), check_schedules(_requests(as_list(triggers)))
+        if not given:
+            raise InvalidInput("put_triggers() needs at least one PipelineSchedule.")
+        records = Schedules(committer).put(self.name, given, role_arn)
+        return [schedule_arn(committer, record) for record in records]
+
+    def describe_trigger(self, trigger_name: str) -> Json:
+        """As the SageMaker SDK's, with the next due time, the missed ones and any failure."""
+        return describe_trigger(current(), Schedules(current()).get(self.name, trigger_name))
+
+    def delete_triggers(self, trigger_names: Sequence[str]) -> None:
+        """Delete those of these schedules that exist."""
+        Schedules(current()).delete(self.name, as_list(trigger_names))
 
     def list_executions(
         self,
@@ -233,6 +263,10 @@ class Pipeline:
             source=source,
             forced_by=login_name() if config.force else None,
         )
+
+
+def _requests(schedules: Sequence[PipelineSchedule]) -> list[Json]:
+    return [it.to_request() if isinstance(it, PipelineSchedule) else it for it in schedules]
 
 
 def _cap(config: Parallelism) -> int | None:

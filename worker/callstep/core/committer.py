@@ -45,6 +45,14 @@ def spelled(number: int, alphabet: str, length: int) -> str:
     return "".join([alphabet[number // base**place % base] for place in range(length)])
 
 
+@attrs.frozen
+class NewExecution:
+    execution: ExecutionRecord  # its head, before anything has happened
+    start: Start  # its first event
+    pipeline: PipelineRecord  # as it was read; the write expects it to be unchanged
+    also: Write | None = None  # what is written with it, or not at all
+
+
 @attrs.define
 class Committed:
     """What came of some events."""
@@ -99,13 +107,23 @@ class Committer:
     def plan(self, execution: ExecutionRecord) -> Plan:
         return self.store.pipelines.plan(execution.pipeline, execution.definition)
 
-    def create(self, execution: ExecutionRecord, start: Start, pipeline: PipelineRecord) -> bool:
-        """Commit a new execution. Return False if its id is taken, or its pipeline has changed."""
-        snapshot = self.store.executions.new(execution)
-        apply(tx := self._transaction(snapshot), start)
-        write = self._write_of(snapshot, tx, None)
-        note_start(write, pipeline, execution.version, execution.arn)
-        if made := self.store.slices.create(execution.id, write, tx.now, self.budget.bytes):
+    def create(self, executions: Sequence[NewExecution]) -> list[bool]:
+        """Commit new executions. One is not made if its id is taken or its pipeline has changed.
+
+        If the start of any raises, none is made.
+        """
+        transactions, writes = [], []
+        for new in executions:
+            snapshot = self.store.executions.new(head := new.execution)
+            apply(tx := self._transaction(snapshot), new.start)
+            write = self._write_of(snapshot, tx, None)
+            note_start(write, new.pipeline, head.version, head.arn)
+            if new.also:
+                write.include(new.also)
+            transactions.append(tx)
+            writes.append((head.id, write))
+        made = self.store.slices.create(writes, self.clock(), self.budget.bytes)
+        for tx in compress(transactions, made):
             _log_history(tx)
         return made
 

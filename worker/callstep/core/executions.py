@@ -8,18 +8,22 @@ import secrets
 import socket
 import string
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import compress
 from typing import Any, TypeVar
 
 import attrs
 
 from callstep import jsontext, logs
-from callstep.core.committer import Committer, missing_execution, spelled
+from callstep.core.committer import Committer, NewExecution, missing_execution, spelled
 from callstep.core.job_queues import job_routes
 from callstep.core.pipelines import Pipelines, check_parallelism
+from callstep.core.pools import Pools
+from callstep.definition.schedules import Overlap, Schedule
 from callstep.engine.casts import bind_parameters
 from callstep.engine.events import ReplyReceived, Resend, Retry, Start, Stop, Update
 from callstep.engine.gates import SourceExecution
+from callstep.engine.limits import LimitKind
 from callstep.engine.records import ExecutionRecord, StepRecord
 from callstep.engine.replies import Verdict
 from callstep.engine.selection import Selection, select
@@ -27,9 +31,11 @@ from callstep.engine.transaction import parameter_key
 from callstep.errors import Conflict, Damaged, InvalidInput, NotFound, Unreachable, WaitTimeout
 from callstep.messages import MAX_MESSAGE_BYTES, TOKEN, Reply, too_large
 from callstep.phrases import did_you_mean, listed, unquoted
-from callstep.store.pipelines import DRAFT, VersionRecord
+from callstep.store.backend import Write
+from callstep.store.pipelines import DRAFT, PipelineRecord, VersionRecord
 from callstep.times import SECOND, spoken
 
+MOST_STARTS = 10_000  # in one call or backfill
 _ID_ALPHABET = string.ascii_lowercase + string.digits
 _SLOWEST_POLL_SECONDS = 0.5
 _WORKER_CHECK_SECONDS = 3
@@ -48,6 +54,17 @@ class StartOptions:
     use_cache: bool = True  # whether steps may reuse earlier successes
     selection: Selection | None = None  # set to run only some steps
     request_token: str | None = None  # starting again with the same gives the same execution
+    schedule: Schedule | None = None  # the schedule that starts it
+    due: int = 0  # the time of that schedule that it stands for
+
+
+WantedStart = tuple[Mapping[str, Any], StartOptions]  # the parameters first
+
+
+def id_from(*parts: object) -> str:
+    """Make an execution's id that follows from `parts`, so that a start can be repeated."""
+    seed = hashlib.sha256(ascii(parts).encode())
+    return spelled(int.from_bytes(seed.digest()[:16]), _ID_ALPHABET, 12)
 
 
 def login_name() -> str:
@@ -75,19 +92,44 @@ class Executions:
         parameters: Mapping[str, Any] | None = None,
         options: StartOptions | None = None,
     ) -> ExecutionRecord:
-        committer, options = self.committer, options or StartOptions()
-        check_parallelism(options.max_parallel)
-        seed = hashlib.sha256(
-            ascii((name, options.request_token or committer.new_token())).encode()
-        )
-        id = spelled(int.from_bytes(seed.digest()[:16]), _ID_ALPHABET, 12)
-        maybe_started = options.request_token is not None
-        while not (maybe_started and (found := committer.store.executions.read(id))):
-            if execution := self._try_start(id, name, parameters or {}, options):
-                return execution
-            maybe_started = True
-        self._require_same_start(found[0], parameters or {}, options)
-        return found[0]
+        return self.start_many(name, [(parameters or {}, options or StartOptions())])[0]
+
+    def start_many(self, name: str, starts: Sequence[WantedStart]) -> list[ExecutionRecord]:
+        """Start executions in this order, in few writes. If any start is refused, none is made."""
+        ids = [self._new_id(name, options) for _, options in starts]
+        pending, started = dict(zip(ids, starts, strict=True)), {}
+        maybe_started = [id for id, (_, options) in pending.items() if options.request_token]
+        while pending:
+            for id in self.committer.store.executions.existing(maybe_started):
+                started[id] = self.get(id)
+                self._require_same_start(started[id], *pending.pop(id))
+            for execution in self.try_starts(name, pending):
+                started[execution.id] = execution
+                del pending[execution.id]
+            maybe_started = list(pending)
+        return [started[id] for id in ids]
+
+    def try_starts(
+        self, name: str, starts: Mapping[str, WantedStart], also: Write | None = None
+    ) -> list[ExecutionRecord]:
+        """Try once to start an execution under each id, and give those that were made."""
+        if not starts:
+            return []
+        pipeline, prepared = Pipelines(self.committer).get(name), []
+        self._require_embedded_worker()
+        versions: dict[object, tuple[VersionRecord, dict[str, str] | None]] = {}
+        for id, (parameters, options) in starts.items():
+            if (wanted := options.draft or options.version) not in versions:
+                versions[wanted] = self._runnable(pipeline, options)
+            head = self._new_head(id, pipeline, *versions[wanted], options)
+            asked = options.selection
+            source = self._source(name, asked.source) if asked and asked.source else None
+            if source and source.execution.scheduled_time:  # A rerun is for the same day.
+                head.scheduled_time = source.execution.scheduled_time
+            prepared.append(
+                NewExecution(head, Start(id, parameters, asked, source), pipeline, also)
+            )
+        return [new.execution for new in compress(prepared, self.committer.create(prepared))]
 
     def read(
         self, execution: str, steps: Collection[str] | None = (), lenient: bool = False
@@ -175,8 +217,11 @@ class Executions:
         check_parallelism(max_parallel)
         # Always under a token: were the commit's answer lost, deciding again could retry twice.
         token, head = request_token or secrets.token_hex(8), self.get(execution)
-        routes = head.job_routes and job_routes(self.committer, self.committer.plan(head))
-        event = Retry(head.id, max_parallel, token, routes)
+        plan, pipeline = self.committer.plan(head), Pipelines(self.committer).get(head.pipeline)
+        Pools(self.committer).require(plan.pools)
+        routes = head.job_routes and job_routes(self.committer, plan)
+        limits = _limits(pipeline, head.schedule if len(head.limits) > 1 else None)
+        event = Retry(head.id, max_parallel, token, routes, limits)
         return self.committer.commit_one(event)[1]
 
     def update(
@@ -249,17 +294,33 @@ class Executions:
                 if not (parent and parent.loop and parent.loop.keeps(old, index)):
                     records[name] = StepRecord(name, attempts=old.attempts, history=old.history)
 
-    def _try_start(
-        self, id: str, name: str, parameters: Mapping[str, Any], options: StartOptions
-    ) -> ExecutionRecord | None:
-        committer, asked = self.committer, options.selection
-        pipelines, now = Pipelines(committer), committer.clock()
-        pipeline = pipelines.get(name)
-        version = options.draft or pipelines.version(pipeline, options.version)
-        self._require_embedded_worker()
-        execution = ExecutionRecord(
+    def _new_id(self, name: str, options: StartOptions) -> str:
+        return id_from(name, options.request_token or self.committer.new_token())
+
+    def _runnable(
+        self, pipeline: PipelineRecord, options: StartOptions
+    ) -> tuple[VersionRecord, dict[str, str] | None]:
+        """Give the version to run and its job queues, or raise if it needs what does not exist."""
+        committer = self.committer
+        version = options.draft or Pipelines(committer).version(pipeline, options.version)
+        plan = committer.store.pipelines.plan(pipeline.name, version.definition)
+        Pools(committer).require(plan.pools)
+        return version, job_routes(committer, plan)
+
+    def _new_head(
+        self,
+        id: str,
+        pipeline: PipelineRecord,
+        version: VersionRecord,
+        routes: dict[str, str] | None,
+        options: StartOptions,
+    ) -> ExecutionRecord:
+        check_parallelism(options.max_parallel)
+        now, schedule = self.committer.clock(), options.schedule
+        takes_turns = schedule and schedule.overlap is not Overlap.ALLOW
+        return ExecutionRecord(
             id=id,
-            pipeline=name,
+            pipeline=pipeline.name,
             pipeline_arn=pipeline.arn,
             version=version.number,
             asked_version=options.version,
@@ -271,11 +332,11 @@ class Executions:
             role_arn=options.role_arn or pipeline.role_arn,
             max_parallel=options.max_parallel or pipeline.max_parallel,
             use_cache=options.use_cache,
+            job_routes=routes,
+            schedule=schedule.name if schedule else None,
+            scheduled_time=schedule.local(options.due) if schedule else None,
+            limits=_limits(pipeline, schedule.name if schedule and takes_turns else None),
         )
-        execution.job_routes = job_routes(committer, committer.plan(execution))
-        source = self._source(name, asked.source) if asked and asked.source else None
-        start = Start(id, parameters, asked, source)
-        return execution if committer.create(execution, start, pipeline) else None
 
     def _source(self, pipeline: str, execution: str) -> SourceExecution:
         head, steps = self.read(execution, None)
@@ -321,3 +382,11 @@ class Executions:
                 "`with embedded(handlers=[...]):` or beside `callstep dev`, or set "
                 "CALLSTEP_STORE_URL."
             )
+
+
+def _limits(pipeline: PipelineRecord, schedule: str | None) -> list[str]:
+    """Name the limits in which an execution needs a place, if it takes turns in `schedule`."""
+    own = LimitKind.PIPELINE.of(pipeline.name)
+    if schedule:  # The pipeline may have a limit by the time of its turn.
+        return [LimitKind.SCHEDULE.of(pipeline.name, schedule), own]
+    return [own] if pipeline.max_active else []

@@ -10,9 +10,11 @@ import attrs
 
 from callstep import logs
 from callstep.aws.clients import default_region
+from callstep.core import schedule_changes
 from callstep.core.committer import Committer
 from callstep.definition.compiler import CheckedText, check_definition
 from callstep.definition.options import without_none
+from callstep.definition.plan import Plan
 from callstep.engine.records import ExecutionStatus
 from callstep.errors import Conflict, InvalidInput, NotFound
 from callstep.phrases import did_you_mean, listed, quoted
@@ -76,7 +78,7 @@ class Pipelines:
     def create(
         self, name: str, definition: str, details: PipelineDetails, request_token: str | None = None
     ) -> PipelineRecord:
-        self._check(name, definition)
+        plan = self._check(name, definition)
         while True:
             existing = self.committer.store.pipelines.get(name)
             if existing and existing.version != DRAFT:
@@ -85,28 +87,29 @@ class Pipelines:
                 if self.version(existing, 1).definition != digest(definition):
                     raise Conflict(f"This request token created '{name}' with another definition.")
                 return existing
-            if saved := self._save(existing, self._blank(name, request_token), definition, details):
+            if saved := self._save(
+                existing, self._blank(name, request_token), definition, plan, details
+            ):
                 return saved
 
     def update(self, name: str, definition: str | None, details: PipelineDetails) -> PipelineRecord:
         """Change a pipeline. A definition makes a new version; running executions keep theirs."""
         self.version(self.get(name))
-        if definition is not None:
-            self._check(name, definition)
-        elif details.aliases:
+        plan = None if definition is None else self._check(name, definition)
+        if definition is None and details.aliases:
             raise InvalidInput("Aliases go to a new version, so they need a definition.")
         while True:
             before = self.get(name)
             _refuse_taken(before, details.aliases)
-            if saved := self._save(before, before, definition, details):
+            if saved := self._save(before, before, definition, plan, details):
                 return saved
 
     def upsert(self, name: str, definition: str, details: PipelineDetails) -> PipelineRecord:
         """Create or update. Unlike `update`, it moves an alias that an earlier version has."""
-        self._check(name, definition)
+        plan = self._check(name, definition)
         while True:
             before = self.committer.store.pipelines.get(name)
-            if saved := self._save(before, before or self._blank(name), definition, details):
+            if saved := self._save(before, before or self._blank(name), definition, plan, details):
                 return saved
 
     def draft(self, name: str, definition: str) -> VersionRecord:
@@ -114,13 +117,16 @@ class Pipelines:
 
         Return the latest version if it has this definition, or else one numbered DRAFT.
         """
-        self._check(name, definition)
+        plan = self._check(name, definition)
         pipelines, now = self.committer.store.pipelines, self.committer.clock()
         while True:
             before = pipelines.get(name)
             if latest := self.latest_with(before, definition):
                 return latest
-            if pipelines.save(before, before or self._blank(name), definition=definition):
+            after = before or self._blank(name)
+            if after.version == DRAFT:  # No version says how many may run at once.
+                after = attrs.evolve(after, max_active=plan.max_active)
+            if pipelines.save(before, after, definition=definition):
                 return VersionRecord(number=DRAFT, definition=digest(definition), created_at=now)
 
     def latest_with(self, pipeline: PipelineRecord | None, definition: str) -> VersionRecord | None:
@@ -202,15 +208,17 @@ class Pipelines:
         names = [self.get(name).name] if name else self.committer.store.pipelines.names()
         return sum(self.committer.store.cache.clear(each, step) for each in names)
 
-    def _check(self, name: str, definition: str) -> None:
+    def _check(self, name: str, definition: str) -> Plan:
         aws = self.committer.settings.strict_aws
         if isinstance(definition, CheckedText) and definition.name == name and not aws:
             plan = definition.plan
         else:
             plan = check_definition(name, definition, aws)
+        schedule_changes.checked(name, plan, plan.schedules)
         self.committer.store.pipelines.remember_plan(definition, plan)
         for warning in plan.warnings:
             logs.event("definition.warning", str(warning), logging.WARNING, pipeline=name)
+        return plan
 
     def _blank(self, name: str, request_token: str | None = None) -> PipelineRecord:
         now, account = self.committer.clock(), self.committer.settings.account_id
@@ -228,6 +236,7 @@ class Pipelines:
         before: PipelineRecord | None,
         base: PipelineRecord,
         definition: str | None,
+        plan: Plan | None,
         details: PipelineDetails,
     ) -> PipelineRecord | None:
         now, number = self.committer.clock(), base.version + (definition is not None)
@@ -237,13 +246,13 @@ class Pipelines:
         fields["aliases"] = base.aliases | dict.fromkeys(details.aliases, number)
         after = attrs.evolve(base, modified_at=now, version=number, **fields)
         _check_labels(after)
-        version = None
-        if definition is not None:
+        store, version, schedules = self.committer.store, None, None
+        if definition is not None and plan:
             version = VersionRecord(number=number, definition=digest(definition), created_at=now)
+            after = attrs.evolve(after, max_active=plan.max_active)
+            schedules = schedule_changes.keep_in_step(store.schedules, after.name, plan, now)
         return (
-            after
-            if self.committer.store.pipelines.save(before, after, version, definition)
-            else None
+            after if store.pipelines.save(before, after, version, definition, schedules) else None
         )
 
 

@@ -21,7 +21,15 @@ _MOST_PARAMETERS = 200
 _MOST_CONCURRENCY = 50
 _MOST_LITERAL_ITEMS = 100
 
-_OUR_KEYS = ("Timeout", "StartTimeout", "HeartbeatTimeout", "Handler", "RetryPolicies", "CleansUp")
+_OUR_KEYS = (
+    "Timeout",
+    "StartTimeout",
+    "HeartbeatTimeout",
+    "Handler",
+    "RetryPolicies",
+    "CleansUp",
+    "Pool",
+)
 _OUR_OUTPUT_TYPES = (ValueType.Json, ValueType.Artifact)
 _OUR_TRIGGERS = (TriggerCondition.COMPLETED_OR_SKIPPED, TriggerCondition.ALWAYS)
 _EXPRESSIONS = frozenset(
@@ -37,6 +45,9 @@ def aws_faults(document: Any) -> list[Fault]:
         jsontext.check_depth(document, "The definition")
         if (size := len(json.dumps(document, separators=(",", ":")))) > _MOST_CHARACTERS:
             root.fault(f"has {size:,} characters, over SageMaker's limit of {_MOST_CHARACTERS:,}.")
+        for key in ("Schedules", "MaxActiveExecutions"):
+            if root[key].value is not None:
+                _ours(root[key], key)
         _limit(root["Parameters"], "parameters", _MOST_PARAMETERS)
         for parameter in _entries(root["Parameters"]):
             if parameter["Type"].value == ValueType.Json:

@@ -118,6 +118,7 @@ class CallStep(Step):
     heartbeat_timeout: Duration | None = attrs.field(default=None, kw_only=True)  # for each gap
     retry_policies: Sequence[StepRetryPolicy] | None = attrs.field(default=None, kw_only=True)
     cleans_up: Sequence[DependsOn] | None = attrs.field(default=None, kw_only=True, repr=False)
+    pool: str | None = attrs.field(default=None, kw_only=True)  # where an attempt needs a place
 
     @property
     def arguments(self) -> Json:
@@ -155,6 +156,7 @@ class CallStep(Step):
                 default_files=cache.get("DefaultFiles"),
             ),
             "cleans_up": request.get("CleansUp"),
+            "pool": request.get("Pool"),
             "timeout": request.get("Timeout"),
             "start_timeout": request.get("StartTimeout"),
             "heartbeat_timeout": request.get("HeartbeatTimeout"),
@@ -187,7 +189,7 @@ class CallStep(Step):
             **plain(self._target()),
             "OutputParameters": [_request(output) for output in self.outputs],
             **{key: write_duration(duration) for key, duration in timeouts.items()},
-            **without_none(RetryPolicies=policies or None),
+            **without_none(RetryPolicies=policies or None, Pool=self.pool),
             **without_none(CleansUp=dependency_requests(self.cleans_up) or None),
         }
 

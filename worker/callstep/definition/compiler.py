@@ -11,6 +11,7 @@ from callstep.definition.expressions import Expressions
 from callstep.definition.kinds import KINDS
 from callstep.definition.plan import Dependency, Plan, PlannedParameter, PlannedStep
 from callstep.definition.references import AlreadyReported, Names
+from callstep.definition.schedules import read_schedules
 from callstep.definition.serialize import LANGUAGE_VERSION
 from callstep.definition.step_options import read_outputs
 from callstep.definition.terms import EndingProperty, Iteration, Output
@@ -109,6 +110,8 @@ class _Compiler:
             "Metadata",
             "Parameters",
             "OnFailure",
+            "Schedules",
+            "MaxActiveExecutions",
             "PipelineExperimentConfig",
             "MlflowConfig",
         )
@@ -148,7 +151,13 @@ class _Compiler:
         # SageMaker's own pipelines may have some such steps, so those are only warned of.
         warnings = [] if root.faults else graph.never_running(steps, warnings=True)
         parameters = {name: spec for name, spec in self._names.parameters.items() if spec}
-        return Plan(parameters, steps, tuple(warnings))
+        return Plan(
+            parameters,
+            steps,
+            tuple(warnings),
+            max_active=root["MaxActiveExecutions"].at_least(int, 1),
+            schedules=read_schedules(root["Schedules"]),
+        )
 
     def _declare_parameter(self, element: Element) -> None:
         name = element["Name"].of(str)

@@ -207,7 +207,7 @@ def _loop_metadata(facts: StepFacts) -> Json:
     return {"ForEach": summary or without_none(InputItemCount=facts.items)}
 
 
-_ANSWERED = ("OutputParameters", "Timeout", "RetryPolicies", "CleansUp")
+_ANSWERED = ("OutputParameters", "Timeout", "RetryPolicies", "CleansUp", "Pool")
 _SENT = (*_ANSWERED, "StartTimeout", "HeartbeatTimeout", "CacheConfig")
 _CALLBACK = Kind(
     step_class=call_steps.CallbackStep,

@@ -8,6 +8,7 @@ import attrs
 
 from callstep.definition.paths import FilePattern
 from callstep.definition.secret_references import SecretInput
+from callstep.definition.schedules import Schedule
 from callstep.definition.terms import Constant, Output, Term
 from callstep.definition.types import TriggerCondition, ValueType
 from callstep.errors import Fault
@@ -92,6 +93,7 @@ class PlannedStep:
     handler: str | None = None  # who should answer
     secrets: list[SecretInput] = attrs.Factory(list)  # the inputs that its handler looks up
     task_queue: str | None = None  # the Celery queue of its task
+    pool: str | None = None  # in which each of its attempts needs a place
     cache: CachePolicy | None = None  # None unless caching is on
     timeout: int | None = None  # for a whole attempt
     start_timeout: int | None = None  # until an attempt's first heartbeat
@@ -135,6 +137,8 @@ class Plan:
     parameters: dict[str, PlannedParameter]  # by name
     steps: dict[str, PlannedStep]  # body steps too, each after all that it depends on
     warnings: tuple[Fault, ...] = ()  # of steps that can never run
+    max_active: int | None = None  # the most executions of the pipeline that run at once
+    schedules: tuple[Schedule, ...] = ()  # those that the definition declares
 
     @cached_property
     def top_level(self) -> list[PlannedStep]:
@@ -147,6 +151,10 @@ class Plan:
     @cached_property
     def on_failure(self) -> list[PlannedStep]:
         return [step for step in self.top_level if step.on_failure]
+
+    @cached_property
+    def pools(self) -> list[str]:
+        return sorted({step.pool for step in self.steps.values() if step.pool})
 
     @property
     def job_steps(self) -> list[PlannedStep]:

@@ -1,13 +1,25 @@
-"""Checks the options of a step that calls out: outputs, cache, timeouts and retries."""
+"""Checks the options of a step that calls out: outputs, pool, cache, timeouts and retries."""
+
+import re
 
 from callstep.definition.durations import parse_aws_duration, parse_duration, parse_stored_duration
 from callstep.definition.plan import MAX_ATTEMPTS, CachePolicy, PlannedStep, RetryPolicy
 from callstep.definition.references import MAX_OUTPUT_NAME
 from callstep.definition.types import JobExceptionType, StepExceptionTypeEnum, ValueType
 from callstep.documents import Element
+from callstep.errors import InvalidInput
+from callstep.phrases import quoted
 from callstep.times import MINUTE, SECOND
 
 _DEFAULT_ATTEMPTS = 5
+_POOL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+
+
+def check_pool_name(name: object) -> str:
+    if not isinstance(name, str) or not _POOL_NAME.fullmatch(name):
+        rule = "up to 64 letters, digits, '.', '-' and '_'"
+        raise InvalidInput(f"A pool's name is {rule}, and {quoted(name)} is not.")
+    return name
 
 
 def read_outputs(element: Element) -> dict[str, ValueType]:
@@ -33,6 +45,7 @@ def read_options(step: Element, planned: PlannedStep, stored: bool) -> None:
         for output in (step["OutputParameters"].items() if planned.outputs else ())
         if output["Nullable"].of(bool)
     )
+    planned.pool = step["Pool"].parsed(check_pool_name)
     planned.cache = _cache(step["CacheConfig"])
     planned.timeout = _timeout(step["Timeout"], stored)
     planned.start_timeout = _timeout(step["StartTimeout"], stored)

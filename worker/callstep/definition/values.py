@@ -207,6 +207,8 @@ class ExecutionVariables:
 
     START_DATETIME = ExecutionVariable("StartDateTime")
     CURRENT_DATETIME = ExecutionVariable("CurrentDateTime")
+    SCHEDULED_DATETIME = ExecutionVariable("ScheduledDateTime")
+    SCHEDULED_DATE = ExecutionVariable("ScheduledDate")
     PIPELINE_NAME = ExecutionVariable("PipelineName")
     PIPELINE_ARN = ExecutionVariable("PipelineArn")
     PIPELINE_EXECUTION_ID = ExecutionVariable("PipelineExecutionId")

@@ -8,6 +8,7 @@ import attrs
 
 from callstep.definition.plan import MAX_ATTEMPTS, PlannedStep
 from callstep.definition.types import StepExceptionTypeEnum
+from callstep.engine import limits
 from callstep.engine.records import (
     Attempt,
     ExecutionRecord,
@@ -40,7 +41,9 @@ _PASSING_FAULTS = (StepExceptionTypeEnum.THROTTLING, StepExceptionTypeEnum.SERVI
 
 
 def begin(tx: Transaction, record: StepRecord, step: PlannedStep) -> None:
-    """Make a new attempt with the arguments in `record`."""
+    """Make a new attempt with the arguments in `record`, once it has a place in its pool."""
+    if step.pool and not limits.take_place(tx, record, step.pool):
+        return None
     attempt = Attempt(tx.new_token(), tx.now)
     request = _request(tx.execution, record, step, attempt, record.attempt_count + 1)
     attribute = request.attribute() if step.kind.channel == Channel.SQS else None
@@ -186,7 +189,7 @@ def close(
 ) -> None:
     """End the open attempt. Its request, if still in the outbox, is of no use any more."""
     attempt = record.attempts[-1]
-    attempt.outcome, attempt.ended_at = outcome, tx.now
+    attempt.outcome, attempt.ended_at, record.place = outcome, tx.now, None
     attempt.reason = reason and shortened(reason, MAX_REASON)
     _withdraw(tx, record, step, attempt)
 

@@ -9,6 +9,7 @@ from callstep.engine import (
     attempts,
     backlog,
     cache,
+    limits,
     lookups,
     replies,
     retry,
@@ -62,6 +63,7 @@ class Retry(Event):
     max_parallel: int | None  # a new cap, or None to keep it
     request_token: str  # a call that repeats it changes nothing
     job_routes: dict[str, str] | None = None  # the job queues as they are now
+    limits: list[str] = attrs.Factory(list)  # in which it needs a place, as they are now
 
 
 @attrs.frozen
@@ -160,7 +162,7 @@ def apply(tx: Transaction, event: Event) -> replies.Verdict | None:
         case TimerFired():
             _fire_timer(tx, tx.step(event.step), event.watermark)
         case Continue():
-            backlog.take_page(tx)
+            _continue(tx)
         case LookupEnded() if tx.step(event.step).lookup == event.lookup:
             _end_lookup(tx, tx.step(event.step), event)
         case OutputsDigested():
@@ -179,6 +181,8 @@ def apply(tx: Transaction, event: Event) -> replies.Verdict | None:
             tx.execution.max_parallel = event.max_parallel or tx.execution.max_parallel
             tx.execution.job_routes = event.job_routes or tx.execution.job_routes
             retry.retry(tx)
+            tx.execution.limits = event.limits
+            limits.queue_execution(tx)
         case Update():
             _update(tx, event)
         case Resend():
@@ -206,6 +210,14 @@ def _start(tx: Transaction, event: Start) -> None:
         selection.seed(tx, event.selection, event.source, parameters)
     tx.note_execution("started")
     scheduler.begin(tx)
+    limits.queue_execution(tx)
+
+
+def _continue(tx: Transaction) -> None:
+    if tx.execution.is_queued:
+        limits.queue_execution(tx)
+    if not tx.execution.is_queued:
+        backlog.take_page(tx)
 
 
 def _stop(tx: Transaction, grace: int) -> None:
@@ -214,6 +226,9 @@ def _stop(tx: Transaction, grace: int) -> None:
         raise Conflict(f"Execution {execution.id} has already ended: {execution.status}.")
     if execution.status is ExecutionStatus.STOPPING:
         return  # A doubled call must not cut the clean-up short.
+    if execution.is_queued:
+        limits.stop_queued(tx)
+        return
     execution.status, execution.stop_grace = ExecutionStatus.STOPPING, grace
     execution.stops += 1
     tx.note_execution("stopping")
@@ -253,10 +268,13 @@ def _resend(tx: Transaction, name: str) -> None:
 
 
 def _fire_timer(tx: Transaction, record: StepRecord, watermark: int) -> None:
-    if record.due is None or record.due > tx.now:
+    waits_for_place = record.waits_for is WaitReason.POOL
+    if not waits_for_place and (record.due is None or record.due > tx.now):
         return
     step, _ = tx.plan.locate(record.name)
-    if record.lookup:
+    if waits_for_place:
+        attempts.begin(tx, record, step)
+    elif record.lookup:
         span = spoken(lookups.allowed_span(tx, record))
         problem = f"It timed out: the worker could not read its files within {span}."
         _end_lookup(tx, record, LookupEnded("", record.name, record.lookup, problem=problem))

@@ -71,6 +71,7 @@ class WaitReason(StrEnum):
     ARTIFACTS = "artifacts"
     INPUT_FILES = "input-files"
     RETRY = "retry"
+    POOL = "pool"
 
 
 class WorkKind(StrEnum):
@@ -134,6 +135,15 @@ class Slots:
         return cap is None or self.running < cap
 
 
+@attrs.frozen
+class Place:
+    """A claim on one of the places of a limit that executions share, such as a pool."""
+
+    limit: str  # its name; see `engine/limits.py`
+    since: int  # when the claim was made
+    held: bool = False  # False while it waits in line
+
+
 @attrs.define
 class Loop:
     """How far a ForEach has come."""
@@ -182,6 +192,7 @@ class StepRecord:
     input_files: dict[str, str] | None = None
     slots_held: int = 0  # first its ForEach's, then the execution's
     next_in_line: str | None = None  # the step behind it, while it waits for a slot
+    place: Place | None = None  # in its pool, while it waits for one or has an open attempt
     cached_from: str | None = None  # the ARN of the execution whose success it reused
     copied_from: str | None = None  # the ARN of the source, in a selective execution
     stops: int = 0  # how many of its execution's stops it has taken into account
@@ -226,6 +237,10 @@ class ExecutionRecord:
     selected: list[str] | None = None  # the steps of a selective execution
     request_tokens: list[str] = attrs.Factory(list)  # of the latest stops and retries
     retries: int = 0  # how often it was retried
+    schedule: str | None = None  # the name of the schedule that started it
+    scheduled_time: str | None = None  # the due time that it stands for, in the schedule's zone
+    limits: list[str] = attrs.Factory(list)  # in which it needs a place to run, in this order
+    places: list[Place] = attrs.Factory(list)  # in the first of those; only the last may wait
 
     unsettled: int = 0  # how many main steps, or after them on-failure steps, have not settled
     slots: Slots = attrs.Factory(Slots)  # its running steps, against `max_parallel`
@@ -247,6 +262,11 @@ class ExecutionRecord:
     @property
     def has_backlog(self) -> bool:
         return self.backlog_start < self.backlog_end
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether it waits for other executions to end. None of its steps starts meanwhile."""
+        return bool(self.places) and not self.places[-1].held
 
     @property
     def arn(self) -> str:

@@ -159,7 +159,10 @@ class Resolver:
 
     def _variable(self, name: str) -> str:
         execution = self.tx.execution
+        scheduled = execution.scheduled_time or to_iso(execution.created_at)
         return {
+            "ScheduledDateTime": scheduled,
+            "ScheduledDate": scheduled.partition("T")[0],
             "StartDateTime": to_iso(execution.created_at),
             # Fixed at the step's start, so that resolving again after an S3 read gives the same.
             "CurrentDateTime": to_iso(self.record.started_at or self.tx.now),

@@ -22,6 +22,9 @@ _MOST_UNHANDLED = 10
 def advance(tx: Transaction) -> None:
     """Start and settle steps until none can move, or the commit is full and leaves the rest."""
     execution = tx.execution
+    if execution.is_queued:
+        backlog.save(tx)
+        return
     while not tx.is_full:
         if tx.settled:
             _pass_on(tx, tx.settled.popleft())
@@ -182,5 +185,6 @@ def _conclude(tx: Transaction) -> None:
     execution = tx.execution
     status = ending.final_status(tx)
     execution.status, execution.ended_at = status, tx.now
+    execution.places = []
     execution.backlog_start = execution.backlog_end  # Only a search can be left.
     tx.note_execution("ended", status)

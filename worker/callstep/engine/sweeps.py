@@ -55,6 +55,15 @@ def can_resend(record: StepRecord, step: PlannedStep) -> bool:
     return is_waiting and not step.kind.asks_person
 
 
+def _leave_pool_if_refused(tx: Transaction, record: StepRecord) -> None:
+    """After a stop or a Fail step, a step does not wait for its turn in a pool to be refused."""
+    step, _ = tx.plan.locate(record.name)
+    if step.loop:
+        stop_if_due(tx, tx.step(step.loop))
+    if refusal := triggers.refusal_after_stop(tx, step):
+        tx.settle(record, *refusal)
+
+
 def stop_if_due(tx: Transaction, record: StepRecord) -> None:
     """Stop a step that was under way when its execution was stopped, unless that is done.
 
@@ -62,6 +71,8 @@ def stop_if_due(tx: Transaction, record: StepRecord) -> None:
     it short would leave running what the stop should end.
     """
     execution = tx.execution
+    if record.status is StepStatus.STARTING and record.place:
+        _leave_pool_if_refused(tx, record)
     if execution.status is not ExecutionStatus.STOPPING or record.stops == execution.stops:
         return
     step, _ = tx.plan.locate(record.name)

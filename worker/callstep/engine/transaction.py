@@ -55,6 +55,9 @@ class State(Protocol):
     def outputs_in(self, execution: str, step: str) -> dict[str, Any]:
         """Read the outputs that a step still has in another execution."""
 
+    def is_granted(self, limit: str, step: str) -> bool:
+        """Say whether a step, or with no name the execution, was given the place it waits for."""
+
     def never_sent(self, address: Address) -> bool:
         """Say whether no worker has taken this task. The commit fails if one does meanwhile."""
 
@@ -175,7 +178,7 @@ class Transaction:
         """End a step, or rule that it never runs."""
         record.status, record.ended_at, record.retries = status, self.now, self.execution.retries
         record.reason = reason and shortened(reason, MAX_REASON)
-        record.due = record.waits_for = record.lookup = record.fetched = None
+        record.due = record.waits_for = record.lookup = record.fetched = record.place = None
         self.note(record, status.lower(), record.reason or "")
         self.change.ended_steps[status] += 1
         self.settled.append(record)

@@ -152,6 +152,7 @@ def running_stack(
     lasting: bool = False,
     guarded: bool = False,
     allow_secrets: Iterable[str] = (),
+    runs_schedules: bool = True,
 ) -> Iterator[Stack]:
     """With `lasting`, others may attach to this stack, and it attaches to none.
 
@@ -164,7 +165,7 @@ def running_stack(
         found = exits.enter_context(take_or_find(folder))
         if isinstance(found, Lock):
             key = saved_key(folder) or (new_key() if guarded else None)
-            stack = _start(exits, found, folder, port, lasting, key)
+            stack = _start(exits, found, folder, port, lasting, key, runs_schedules)
         elif found.lasting and not lasting:
             stack = _enter(exits, folder, found.endpoint, found.region, saved_key(folder))
         else:
@@ -207,7 +208,13 @@ def _enter(
 
 
 def _start(
-    exits: ExitStack, lock: Lock, folder: Path, port: int, lasting: bool, key: Key | None
+    exits: ExitStack,
+    lock: Lock,
+    folder: Path,
+    port: int,
+    lasting: bool,
+    key: Key | None,
+    runs_schedules: bool,
 ) -> Stack:
     from callstep.local.gateway import Gateway
     from callstep.local.http_server import serving
@@ -237,7 +244,7 @@ def _start(
         invoke=stand_ins.invoke,
         loaded=stack._loaded,
     )
-    worker = exits.enter_context(_celery_worker(stack.committer, transports))
+    worker = exits.enter_context(_celery_worker(stack.committer, transports, runs_schedules))
 
     watch = Watchdog(stack.committer, is_read, pacer.take_back)
     worker.threads.every(0.5, "watch", watch.look)
@@ -253,10 +260,14 @@ def _own_app(is_read: Callable[[str], bool], key: Key | None) -> WSGIApplication
 
 
 @contextmanager
-def _celery_worker(committer: Committer, transports: Transports) -> Iterator[Worker]:
+def _celery_worker(
+    committer: Committer, transports: Transports, runs_schedules: bool
+) -> Iterator[Worker]:
     from callstep.runtime.app import create_app
 
-    app, worker = create_app(committer, transports, give_up=lambda: worker.ready.set())
+    app, worker = create_app(
+        committer, transports, give_up=lambda: worker.ready.set(), runs_schedules=runs_schedules
+    )
     celery = app.WorkController(
         hostname="embedded@localhost",
         pool_cls=app.conf.worker_pool,

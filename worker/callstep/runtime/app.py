@@ -33,6 +33,7 @@ def create_app(
     transports: Transports,
     give_up: Callable[[], object],
     on_stop: Callable[[], object] = object,
+    runs_schedules: bool = True,
 ) -> tuple[Any, Worker]:
     """Make the Celery app and the worker in it. `give_up` is called if the store is unusable."""
     pools: list[Any] = []
@@ -43,7 +44,7 @@ def create_app(
 
     quick = ThreadPoolExecutor(_SENDER_THREADS, "callstep-send")
     executors = Executors(quick.submit, submit_slow, POOL_SIZE)
-    worker = Worker(committer, transports, executors)
+    worker = Worker(committer, transports, executors, runs_schedules=runs_schedules)
 
     # A worker's bootstep, because a consumer's would restart whenever the broker reconnects.
     class Callstep(bootsteps.StartStopStep):  # type: ignore[misc]

@@ -23,6 +23,7 @@ from callstep.runtime.notifier import Notifier
 from callstep.runtime.outbox_sender import Executors, OutboxSender
 from callstep.runtime.receivers import configured_receivers
 from callstep.runtime.reply_consumer import ReplyConsumer, Taken
+from callstep.runtime.schedule_starter import start_due
 from callstep.runtime.transports import Transports
 from callstep.runtime.watermark import watermark
 from callstep.store import keys
@@ -57,7 +58,9 @@ class Worker:
         executors: Executors,
         poll_seconds: int = 1,
         id: str | None = None,
+        runs_schedules: bool = True,
     ) -> None:
+        self._runs_schedules = runs_schedules
         self.committer, self._store, self._clock = committer, committer.store, committer.clock
         self.threads = Threads(self._clock, logs.Outage("the store", "store"))
         self.ready = threading.Event()  # set once the store has been reached and all threads run
@@ -105,11 +108,13 @@ class Worker:
         self.outbox.claim_due(expired_too=calm)
 
     def fire_timers(self) -> int:
-        """Fire one batch of the timers that are due, and give their number."""
+        """Fire one batch of the timers and schedules that are due, and give their number."""
         now, executions, reached = self._clock(), self._store.executions, 0
         indexes = {index for index, first in executions.first_due().items() if first <= now}
         due: list[StepId] = []
-        if keys.TIMERS in indexes:
+        started = keys.SCHEDULES in indexes and self._runs_schedules and start_due(self.committer)
+        granted = keys.LIMITS in indexes and self._store.limits.grant(now, now + LEASE)
+        if keys.TIMERS in indexes or granted:
             due += executions.claim_due(keys.TIMERS, now, now + LEASE, _TIMER_BATCH)
         if keys.DEADLINES in indexes:
             reached = self._watermark()
@@ -120,7 +125,7 @@ class Worker:
             due += executions.claim_due(keys.CONTINUATIONS, now, now + LEASE, _CONTINUATION_BATCH)
         events = [TimerFired(id, step, reached) if step else Continue(id, "") for id, step in due]
         self.outbox.enqueue(commit_or_set_aside(self.committer, events).held)
-        return len(due)
+        return len(due) + started
 
     def report(self) -> None:
         """Once a second, tell the store how this worker is."""

@@ -46,6 +46,13 @@ class Write:
     def size(self) -> int:
         return sum([len(text) for _, _, text in self.put + self.put_latest])
 
+    def include(self, other: "Write") -> None:
+        """Take on the expectations and changes of another write, so that both are made or none."""
+        for field in attrs.fields(Write):
+            if isinstance(part := getattr(other, field.name), list):
+                getattr(self, field.name).extend(part)
+        self.wake |= other.wake
+
 
 def in_parts(rows: list[Row], most_bytes: int = 1024 * 1024) -> Iterator[list[Row]]:
     """Split rows into parts that one write each can take."""

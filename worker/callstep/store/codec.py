@@ -19,6 +19,7 @@ from callstep.engine.records import (
     ExecutionStatus,
     Loop,
     Outcome,
+    Place,
     Slots,
     StepRecord,
     StepStatus,
@@ -101,6 +102,7 @@ def decode_step(name: str, text: str, values: Values, strict: bool = True) -> St
             waits_for=WaitReason,
             attempts=partial(_attempts, strict=strict),
             loop=partial(_loop, strict=strict),
+            place=partial(build, Place, strict=strict),
             arguments=values.mapping,
             outputs=values.mapping,
             fetched=values.mapping,
@@ -129,6 +131,7 @@ def decode_execution(id: str, text: str, strict: bool = True) -> ExecutionRecord
             status=ExecutionStatus,
             ending=ExecutionStatus,
             slots=slots,
+            places=lambda places: [build(Place, it, strict) for it in places],
         )
 
 

@@ -11,13 +11,15 @@ from callstep.errors import Damaged
 from callstep.store import keys
 from callstep.store.backend import FAR, Backend, Write
 from callstep.store.codec import decode, decode_archive, decode_execution, decode_step, encode
+from callstep.store.limits import LimitStore
 from callstep.store.snapshot import MAPPINGS, Snapshot, archive_fields
 from callstep.store.values import StoredMapping, ValueCache, Values
 
 StepId = tuple[str, str]  # an execution's id and a step's name, which is empty for its backlog
 UNREADABLE = "Its record cannot be read."
 _PAGE = 200
-_DUE = (keys.TIMERS, keys.DEADLINES, keys.CONTINUATIONS)
+_TIMERS = (keys.TIMERS, keys.DEADLINES, keys.CONTINUATIONS)
+_DUE = (*_TIMERS, keys.LIMITS, keys.SCHEDULES)
 
 
 def _step_id(member: str) -> StepId:
@@ -28,6 +30,7 @@ def _step_id(member: str) -> StepId:
 @attrs.frozen
 class ExecutionStore:
     _backend: Backend
+    _limits: LimitStore
     _cache: ValueCache = attrs.Factory(ValueCache)
 
     def large_values(self, id: str) -> Values:
@@ -43,14 +46,16 @@ class ExecutionStore:
         found = {}
         for id, mark, (head, revision, *texts) in zip(wanted, marks, answers, strict=True):
             if head is not None:
-                found[id] = Snapshot(self._backend, self.large_values(id), id, head, revision)
+                found[id] = self._snapshot(id, head, revision)
                 found[id].prime(wanted[id], texts)
                 found[id].is_set_aside = mark is not None
         return found
 
     def new(self, execution: ExecutionRecord) -> Snapshot:
-        values = self.large_values(execution.id)
-        return Snapshot(self._backend, values, execution.id, encode(execution), None)
+        return self._snapshot(execution.id, encode(execution), None)
+
+    def _snapshot(self, id: str, head: str, revision: str | None) -> Snapshot:
+        return Snapshot(self._backend, self._limits, self.large_values(id), id, head, revision)
 
     def read(
         self, id: str, steps: Collection[str] | None = (), lenient: bool = False
@@ -103,6 +108,11 @@ class ExecutionStore:
             with suppress(Damaged):
                 found[id] = decode_execution(id, text or "", strict=False)
         return found
+
+    def existing(self, ids: Sequence[str]) -> list[str]:
+        """Give those of the ids that an execution has, be it readable or not."""
+        heads = self._backend.read([(keys.execution(id), [keys.HEAD]) for id in ids]) if ids else []
+        return [id for id, [head] in zip(ids, heads, strict=True) if head is not None]
 
     def values(self, id: str, names: Sequence[str]) -> dict[str, Any]:
         [texts] = self._backend.read([(keys.values(id), names)])
@@ -167,12 +177,12 @@ class ExecutionStore:
         return self._backend.count(keys.WAITING)
 
     def first_due(self) -> dict[str, int]:
-        """Give the earliest moment in each index of timers that has any."""
+        """Give the earliest moment in each index of timers, limits or schedules that has any."""
         firsts = zip(_DUE, self._backend.lowest(_DUE), strict=True)
         return {index: due for index, due in firsts if due is not None}
 
     def claim_due(self, index: str, due: int, until: int, limit: int) -> list[StepId]:
-        """Lease what one of those indexes has due."""
+        """Lease the timers that an index has due."""
         return [_step_id(member) for member in self._backend.claim(index, due, until, limit)]
 
     def forget_timer(self, id: str, step: str) -> None:
@@ -181,7 +191,8 @@ class ExecutionStore:
         self._backend.write([Write([(keys.execution(id), keys.HEAD, None)], unrank=unrank)])
 
     def next_due(self) -> int | None:
-        return min(self.first_due().values(), default=None)
+        """Give the moment of the first timer of any execution."""
+        return min((due for it, due in self.first_due().items() if it in _TIMERS), default=None)
 
 
 def _add_archive(record: StepRecord, fields: Mapping[str, str | None]) -> None:

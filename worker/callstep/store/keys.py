@@ -13,6 +13,8 @@ COUNTERS = "counters"  # name -> number
 JOB_ROUTES = "job-routes"  # "routes" -> the workers' job queues, by patterns of instance types
 PACKAGE_VERSIONS = "package-versions"  # model package group -> its latest version
 PACKAGE_REQUESTS = "package-requests"  # the name of an attempt -> the package that it made
+POOLS = "pools"  # name -> its number of places
+GRANTS = "grants"  # limit -> a revision that changes with each grant, while the limit has a line
 SET_ASIDE = "set-aside"  # execution id -> why it cannot go on
 RECEIVERS = "receivers"  # "names" -> those that get notifications; absent until a worker has run
 NEW_NOTIFICATIONS = "new-notifications"  # key -> a notification that is in no receiver's lane yet
@@ -30,6 +32,8 @@ CACHE_EXPIRY = "cache-expiry"  # "<pipeline>/<cache key>" of each entry that exp
 DELETIONS = "deletions"  # "<pipeline>/<request token>", so that a deletion can be repeated
 NEW_NOTIFICATIONS_BY_TIME = "new-notifications-by-time"
 RECEIVER_LEASES = "receiver-leases"  # receivers, by when a worker may next send to them
+LIMITS = "limits"  # each limit that has a line, by when a worker looks for free places
+SCHEDULES = "schedules"  # "<pipeline>/<name>", by when it is next due
 STEP_INDEXES = (WAITING, DEADLINES, TIMERS, CONTINUATIONS)
 
 # Fields of an execution's table, beside "step:<name>".
@@ -111,6 +115,21 @@ def started(pipeline: str | None = None, status: str | None = None) -> str:
 def resources(resource: str) -> str:
     """Table: name -> the Describe response of a job, model or package of a local runner."""
     return f"resources:{resource}"
+
+
+def schedules(pipeline: str) -> str:
+    """Table: name -> schedule."""
+    return f"schedules:{pipeline}"
+
+
+def line(limit: str) -> str:
+    """Index: the steps or executions that wait for a place, in order of arrival."""
+    return f"line:{limit}"
+
+
+def holders(limit: str) -> str:
+    """Index: the steps or executions that have a place, by since when."""
+    return f"holders:{limit}"
 
 
 def lane(name: str) -> str:

@@ -11,11 +11,13 @@ from cachetools import LRUCache
 
 from callstep.definition.compiler import compile_document, parse_document
 from callstep.definition.plan import Plan
+from callstep.engine.limits import LimitKind
 from callstep.engine.records import ALWAYS_STORED, FORMAT
 from callstep.errors import NotFound
 from callstep.store import cache, keys
 from callstep.store.backend import Backend, Write
 from callstep.store.codec import build, decode, encode, reading
+from callstep.store.limits import look_again
 
 # A plan counts as the bytes of its definition, and some more for each step.
 _CACHED_PLAN_BYTES, _BYTES_OF_A_STEP = 48 * 1024 * 1024, 300
@@ -34,6 +36,7 @@ class PipelineRecord:
     description: str | None = None  # for people
     role_arn: str | None = None  # kept for SageMaker's API, and not used
     max_parallel: int | None = None  # the default cap of its executions
+    max_active: int | None = None  # the most executions at once, as its latest version says
     tags: dict[str, str] = attrs.Factory(dict)  # values by key
     aliases: dict[str, int] = attrs.Factory(dict)  # to version numbers
     request_token: str | None = None  # of its creation
@@ -119,11 +122,15 @@ class PipelineStore:
         after: PipelineRecord,
         version: VersionRecord | None = None,
         definition: str | None = None,
+        also: Write | None = None,
     ) -> bool:
-        """Write a pipeline. Return False if the stored one is no longer `before`."""
+        """Write a pipeline, with `also`. Return False if the stored one is no longer `before`."""
         name = after.name
         marker = (keys.PIPELINES, name, encode(attrs.evolve(after, revision=secrets.token_hex(6))))
         write = Write(expect=[unchanged(name, before)], marker=marker, put=[marker])
+        write.include(also or Write())
+        if before and before.max_active != after.max_active:
+            look_again(write, LimitKind.PIPELINE.of(name))
         if version:
             write.put.append((keys.versions(name), str(version.number), encode(version)))
         if definition:
@@ -142,6 +149,9 @@ class PipelineStore:
             frees_space=True,
         )
         write.erase += [keys.outcomes(name), keys.last_successes(name)]
+        write.erase.append(keys.schedules(name))
+        for schedule in self._backend.read_table(keys.schedules(name)):
+            write.unrank.append((keys.SCHEDULES, f"{name}/{schedule}"))
         cache.remove(write, name, self._backend.read_table(keys.cache(name)))
         return self._backend.write([write])[0]
 

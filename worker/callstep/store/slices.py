@@ -5,13 +5,15 @@ it, so that a worker removes the rows if this process dies.
 """
 
 import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import attrs
 
+from callstep.engine.limits import LimitKind
 from callstep.engine.records import ExecutionStatus
 from callstep.errors import Conflict, Damaged, Unreachable
-from callstep.store import keys
+from callstep.store import keys, limits
 from callstep.store.backend import FAR, MOST_ROWS, Backend, Write, in_parts
 from callstep.store.codec import decode_execution
 from callstep.store.snapshot import new_revision
@@ -26,11 +28,22 @@ _TOKEN = re.compile(r'"token": ?"([A-Za-z0-9]{10})"')
 class Slices:
     _backend: Backend
 
-    def create(self, id: str, write: Write, now: int, most_bytes: int) -> bool:
-        """Make an execution's first write. A large one, as with copied steps, goes in parts."""
+    def create(self, writes: Sequence[tuple[str, Write]], now: int, most_bytes: int) -> list[bool]:
+        """Make the first write of each of these executions, and say which were made."""
+        made = []
+        for batch in _batches(writes, most_bytes):
+            ready = [(id, it) for id, it in batch if self._write_rows(id, it, now, most_bytes)]
+            answers = self._backend.write([write for _, write in ready])
+            done = {id for (id, _), answer in zip(ready, answers, strict=True) if answer}
+            made += [id in done or self._give_up(id, now, it.expect[0][2]) for id, it in batch]
+        return made
+
+    def _write_rows(self, id: str, write: Write, now: int, most_bytes: int) -> bool:
+        """Take the rows out of a large first write, as with copied steps, and write them first."""
+        if write.size <= most_bytes and len(write.put) <= 2 * MOST_ROWS:
+            return True
         table, revision = keys.execution(id), None
-        is_large = write.size > most_bytes or len(write.put) > 2 * MOST_ROWS
-        own = (table, keys.values(id)) if is_large else ()
+        own = (table, keys.values(id))
         early = [it for it in write.put if it[0] in own and it[1] not in (keys.HEAD, keys.REVISION)]
         for rows in in_parts(early, most_bytes):
             marker = (table, keys.REVISION, new_revision())
@@ -41,14 +54,13 @@ class Slices:
                 rank=[(keys.DELETING, id, now + _CREATION_LEASE)],
             )
             if not self._backend.write([part])[0]:
-                return self._give_up(id, now)
+                return False
             revision = marker[2]
-        if early:
-            written = {row[:2] for row in early}
-            write.put = [row for row in write.put if row[:2] not in written]
-            write.expect[0] = (table, keys.REVISION, revision)
-            write.unrank.append((keys.DELETING, id))
-        return self._backend.write([write])[0] or self._give_up(id, now, revision)
+        written = {row[:2] for row in early}
+        write.put = [row for row in write.put if row[:2] not in written]
+        write.expect[0] = (table, keys.REVISION, revision)
+        write.unrank.append((keys.DELETING, id))
+        return True
 
     def delete(self, id: str, ended_by: int = FAR, force: bool = False) -> bool:
         """Delete an execution that ended by `ended_by`, or raise Conflict. False if it is gone.
@@ -84,6 +96,9 @@ class Slices:
                 rank=[(keys.DELETING, id, 0)],
                 frees_space=True,
             )
+            limits.leave_all(write, id, head)
+            for pipeline in pipelines:
+                limits.leave(write, LimitKind.PIPELINE.of(pipeline), id)
             if self._backend.write([write])[0]:
                 self._remove_rows(id, marker[2])
                 return True
@@ -122,9 +137,21 @@ class Slices:
                 if field.startswith(keys.STEP) and not has_ended_well:
                     member = f"{id}/{field.removeprefix(keys.STEP)}"
                     write.unrank += [(index, member) for index in keys.STEP_INDEXES]
+                    limits.leave_all(write, member, text)
             if len(write.drop) + len(write.unrank) >= MOST_ROWS:
                 self._backend.write([write])
                 write = Write(write.expect, frees_space=True)
         write.erase = [table, keys.values(id), keys.parked(id)]
         write.unrank.append((keys.DELETING, id))
         self._backend.write([write])
+
+
+def _batches(
+    writes: Sequence[tuple[str, Write]], most_bytes: int
+) -> Iterator[Sequence[tuple[str, Write]]]:
+    first = size = rows = 0
+    for end, (_, write) in enumerate(writes, 1):
+        size, rows = size + write.size, rows + len(write.put)
+        if size >= most_bytes or rows >= MOST_ROWS or end == len(writes):
+            yield writes[first:end]
+            first, size, rows = end, 0, 0

@@ -7,12 +7,14 @@ from typing import Any
 
 import attrs
 
+from callstep.engine.limits import LimitKind
 from callstep.engine.records import (
     Attempt,
     CacheEntry,
     ExecutionRecord,
     ExecutionStatus,
     LastSuccess,
+    Place,
     StepRecord,
 )
 from callstep.engine.tasks import Address, OutboxTask, SendRequest
@@ -30,6 +32,7 @@ from callstep.store.codec import (
     encode_typed,
     reading,
 )
+from callstep.store.limits import LimitStore, look_again
 from callstep.store.values import ValueCache, Values
 
 Ranks = dict[str, int]  # by index
@@ -47,15 +50,22 @@ class Snapshot:
     """Gives the engine its `State`. With no `revision`, the execution is not yet stored."""
 
     def __init__(
-        self, backend: Backend, values: Values, id: str, head: str, revision: str | None
+        self,
+        backend: Backend,
+        limits: LimitStore,
+        values: Values,
+        id: str,
+        head: str,
+        revision: str | None,
     ) -> None:
         self.is_set_aside = False
         self.stored_status: ExecutionStatus | None = None  # set when `execution` is first read
-        self._backend, self._values = backend, values
+        self._backend, self._limits, self._values = backend, limits, values
         self._id, self._head, self._revision = id, head, revision
         self._table = keys.execution(id)
         self._texts: dict[str, str | None] = {}
         self._ranks: dict[str, Ranks] = {}  # as they were read, by member
+        self._places: dict[str, list[Place]] = {}  # as they were read, by step; "" is the execution
         self._unsent: list[tuple[str, str, int]] = []
 
     @cached_property
@@ -63,6 +73,7 @@ class Snapshot:
         execution = decode_execution(self._id, self._head)
         self._ranks[self._id] = execution_ranks(execution) if self._revision else {}
         self.stored_status = execution.status if self._revision else None
+        self._places[""] = list(execution.places)
         return execution
 
     def prime(self, names: Iterable[str], texts: Iterable[str | None]) -> None:
@@ -77,6 +88,7 @@ class Snapshot:
         records = [decode_step(name, text, values) for name, text in texts.items() if text]
         if keep:
             self._ranks.update((f"{self._id}/{it.name}", step_ranks(it)) for it in records)
+            self._places.update((it.name, [it.place]) for it in records if it.place)
         return records
 
     def archived_attempts(self, record: StepRecord) -> list[Attempt]:
@@ -111,6 +123,9 @@ class Snapshot:
         except Damaged:  # It is deleted, or its fault is its own.
             return {}
 
+    def is_granted(self, limit: str, step: str) -> bool:
+        return self._limits.is_granted(limit, self._member(step))
+
     def never_sent(self, address: Address) -> bool:
         lane = keys.lane(address.lane)
         rank = self._backend.rank_of(lane, address.id)
@@ -140,6 +155,7 @@ class Snapshot:
         for name, record in change.steps.items():
             write.put.append((table, keys.STEP + name, self._encode_step(record, write, values)))
             self._rerank(write, f"{id}/{name}", step_ranks(record), now)
+        self._move_claims(write, change, now)
         for task in list(change.tasks.values()):
             change.tasks[task.id], text = self._encode_task(task, values)
             outbox.add(write, task.address, text, now, held_until)
@@ -154,6 +170,20 @@ class Snapshot:
         write.add += [(keys.COUNTERS, f"steps:{s}", n) for s, n in change.ended_steps.items()]
         outbox.remove(write, change.withdrawn)
         return write
+
+    def _member(self, step: str) -> str:
+        return f"{self._id}/{step}" if step else self._id
+
+    def _move_claims(self, write: Write, change: Change, now: int) -> None:
+        execution, before = self.execution, self._places
+        claims = {"": execution.places}
+        for name, record in change.steps.items():
+            if record.place or name in before:
+                claims[name] = [record.place] if record.place else []
+        changes = [(self._member(it), before.get(it, []), claims[it]) for it in claims]
+        self._limits.move(write, changes, now)
+        if execution.status.ended:  # It may have begun before its pipeline had a limit.
+            look_again(write, LimitKind.PIPELINE.of(execution.pipeline))
 
     def _encode_step(self, record: StepRecord, write: Write, values: dict[str, str]) -> str:
         """Keep a record small, so that rewriting it costs the same however much it has done."""
@@ -208,6 +238,10 @@ def execution_ranks(execution: ExecutionRecord) -> Ranks:
         for pipeline in (None, execution.pipeline)
         for status in (None, execution.status)
     }
+    if execution.is_queued:
+        return ranks
+    if not execution.status.ended:  # Always, so that a limit which is set later counts it.
+        ranks[keys.holders(LimitKind.PIPELINE.of(execution.pipeline))] = execution.created_at
     if execution.has_backlog:  # A stop does not wait for its turn.
         is_stopping = execution.status is ExecutionStatus.STOPPING
         ranks[keys.TIMERS if is_stopping else keys.CONTINUATIONS] = execution.modified_at

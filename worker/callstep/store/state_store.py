@@ -10,11 +10,13 @@ from callstep.store.backend import Backend, Write
 from callstep.store.cache import CacheStore
 from callstep.store.dead_letters import DeadLetterStore
 from callstep.store.executions import ExecutionStore
+from callstep.store.limits import LimitStore
 from callstep.store.notifications import NotificationStore
 from callstep.store.outbox import Outbox
 from callstep.store.outcomes import OutcomeStore
 from callstep.store.pipelines import PipelineStore
 from callstep.store.resources import ResourceStore
+from callstep.store.schedules import ScheduleStore
 from callstep.store.set_aside import SetAsideStore
 from callstep.store.slices import Slices
 from callstep.store.workers import WorkerStore
@@ -25,7 +27,9 @@ class StateStore:
         self.backend, self.embedded = backend, embedded
         self.id: str | None = None  # tells this store from any other; known once it is checked
         self.pipelines = PipelineStore(backend)
-        self.executions = ExecutionStore(backend)
+        self.schedules = ScheduleStore(backend)
+        self.limits = LimitStore(backend)
+        self.executions = ExecutionStore(backend, self.limits)
         self.slices = Slices(backend)
         self.set_aside = SetAsideStore(backend)
         self.cache = CacheStore(backend)

@@ -8,11 +8,14 @@ import shutil
 import tempfile
 from collections import deque
 from collections.abc import Callable, Sequence
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import attrs
 
 from callstep.clock import wall_clock
 from callstep.core.committer import Committer, new_token
+from callstep.definition.due_times import parse_time
 from callstep.runtime.outbox_sender import Executors
 from callstep.runtime.receivers import Document, Receiver
 from callstep.runtime.transports import Transports
@@ -26,7 +29,7 @@ JOB_QUEUE_URL = "https://sqs.us-east-1.amazonaws.com/123456789012/callstep-jobs"
 
 @attrs.define
 class VirtualClock:
-    now: int = attrs.Factory(wall_clock)
+    now: int
 
     def __call__(self) -> int:
         return self.now
@@ -36,10 +39,15 @@ class InlineWorker:
     """Runs a worker's rounds in turn. `exchange` lets the world act, and says whether it did."""
 
     def __init__(
-        self, settings: Settings, transports: Transports, exchange: Callable[[], bool]
+        self,
+        settings: Settings,
+        transports: Transports,
+        exchange: Callable[[], bool],
+        now: datetime | str | None,
+        runs_schedules: bool = True,
     ) -> None:
         store = open_store(settings.store_url or IN_MEMORY, settings.namespace)
-        self.clock = VirtualClock()
+        self.clock = VirtualClock(wall_clock() if now is None else parse_time(now, ZoneInfo("UTC")))
         # Requests of one moment leave in the order of their tokens, so these count upward.
         stem, numbers = new_token()[:4], itertools.count()
         self.committer = Committer(store, settings, self.clock, lambda: f"{stem}{next(numbers):06}")
@@ -47,7 +55,9 @@ class InlineWorker:
         executors = Executors(self._calls.append, self._calls.append, slow_size=64)
         self.events: list[Document] = []  # all that a receiver would have got
         transports = attrs.evolve(transports, receivers=[Receiver("test-kit", self._keep, 100)])
-        self.worker = Worker(self.committer, transports, executors, poll_seconds=0)
+        self.worker = Worker(
+            self.committer, transports, executors, poll_seconds=0, runs_schedules=runs_schedules
+        )
         self.worker.notifier.run_round()
         self._exchange = exchange
 
@@ -83,11 +93,12 @@ class InlineWorker:
         return self.committer.store.executions.next_due()
 
     def advance(self, span: int) -> None:
-        """Let time pass, stopping at each timer on the way."""
+        """Let time pass, stopping at each timer and due time on the way."""
         end = self.clock.now + span
         self.drain()
         while self.clock.now < end:
-            self.clock.now = min(end, self.next_due() or end)
+            next_start = self.committer.store.schedules.next_due()
+            self.clock.now = min(end, self.next_due() or end, next_start or end)
             self.drain()
 
 

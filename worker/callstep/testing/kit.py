@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
+from datetime import datetime
 from os import PathLike
 from typing import Any, Self
 
@@ -35,6 +36,7 @@ from callstep.testing.inline_worker import JOB_QUEUE_URL, InlineWorker, artifact
 from callstep.testing.isolation import isolated_boto3, isolated_environment
 from callstep.testing.jobs import scripted_job
 from callstep.testing.results import Result, result_of
+from callstep.times import to_datetime
 
 _REPLY_QUEUE = "callstep-replies"
 _UNDER_WAY = (StepStatus.EXECUTING, StepStatus.STOPPING)
@@ -47,7 +49,7 @@ class Kit:
     its store. Nothing moves until `drain()` or `advance()` is called. With `reply_queue=False`,
     requests name no reply queue, so handlers answer through boto3 as they would on SageMaker.
     The shell's AWS account and store are hidden, as in embedded mode. `secrets` gives the value of
-    each `Secret` by its reference.
+    each `Secret` by its reference. The virtual clock starts at `now`, or else at the real time.
     """
 
     reply_queue_url: str | None = None
@@ -62,8 +64,9 @@ class Kit:
         namespace: str = "callstep",
         artifact_root: str | PathLike[str] | None = None,
         secrets: Mapping[str, str] | None = None,
+        now: datetime | str | None = None,
     ) -> None:
-        self._secrets = SecretReader(given=secrets)
+        self._secrets, self._starts_at = SecretReader(given=secrets), now
         self._router, self._has_reply_queue = Router(handlers), reply_queue
         self._root = artifact_root_or_scratch(artifact_root)
         self._settings = Settings(
@@ -92,13 +95,18 @@ class Kit:
         self._active = None
         self._exits.close()
 
+    @property
+    def now(self) -> datetime:
+        """The time on the virtual clock, in UTC."""
+        return to_datetime(self._worker.clock.now)
+
     def drain(self) -> None:
         """Send requests, run the handlers and take replies, until nothing more can happen now."""
         self._worker.drain()
         self._worker.clock.now += 1  # What the test does next is then listed as later.
 
     def advance(self, duration: Duration) -> None:
-        """Let virtual time pass, draining at each timeout and retry on the way."""
+        """Let virtual time pass, draining at each timeout, retry and due time on the way."""
         self._worker.advance(parse_duration(duration))
 
     def receive(self, queue_url: str) -> list[dict[str, Any]]:
@@ -160,7 +168,7 @@ class Kit:
             send_task=lambda task: _run_task(stand_ins, task),
         )
         settings = attrs.evolve(self._settings, reply_queue_url=self.reply_queue_url)
-        worker = InlineWorker(settings, transports, self._exchange)
+        worker = InlineWorker(settings, transports, self._exchange, self._starts_at)
         worker.committer.store.cache.note_loaded(self._router.code, worker.clock())
         worker.committer.before_wait = self._end_or_refuse
         exits.enter_context(closing(worker.committer.store))
@@ -176,8 +184,9 @@ class Kit:
         if not Executions(self._worker.committer).get(execution).status.ended:
             steps = result_of(self._worker.committer, execution).steps
             waiting = [name for name, step in steps.items() if step.status in _UNDER_WAY]
+            where = f"at {listed(waiting)}" if waiting else "for the steps of other executions"
             raise WaitTimeout(
-                f"Execution {execution} cannot end by itself: it waits at {listed(waiting)}. "
+                f"Execution {execution} cannot end by itself: it waits {where}. "
                 "Answer those steps, or let time pass with kit.advance()."
             )
 

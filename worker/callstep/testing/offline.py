@@ -5,6 +5,7 @@ import json
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
+from datetime import datetime
 from itertools import count
 from os import PathLike
 from typing import Any
@@ -16,6 +17,7 @@ from callstep.client.pipeline import Pipeline
 from callstep.core.current import using
 from callstep.core.executions import Executions, StartOptions
 from callstep.core.pipelines import PipelineDetails, Pipelines
+from callstep.core.pools import Pools
 from callstep.definition.durations import Duration, parse_duration
 from callstep.definition.paths import JOB_SOURCE
 from callstep.definition.plan import Plan
@@ -48,6 +50,8 @@ def run_pipeline(
     objects: Mapping[str, Any] | None = None,
     stop_after: Duration | None = None,
     max_parallel: int | None = None,
+    pools: Mapping[str, int] | None = None,
+    now: datetime | str | None = None,
     artifact_root: str | PathLike[str] | None = None,
     secrets: Mapping[str, str] | None = None,
 ) -> Result:
@@ -56,11 +60,11 @@ def run_pipeline(
     A step is answered by its entry in `replies`, or else by one of `handlers`; one that has
     neither raises an error. `objects` maps S3 URIs to the values that `JsonGet` finds there.
     The shell's AWS account and store are hidden, as in embedded mode. `secrets` gives the value of
-    each `Secret` by its reference.
+    each `Secret` by its reference, `pools` the size of each pool, and `now` the time of the start.
     """
     root = artifact_root_or_scratch(artifact_root)
     router, scripts = Router(handlers), replies or {}
-    world = _World(router, scripts, objects or {}, root, reader := SecretReader(given=secrets))
+    world = _World(router, scripts, objects or {}, root, reader := SecretReader(given=secrets), now)
     committer, clock = world.worker.committer, world.worker.clock
     stop_at = None if stop_after is None else clock.now + parse_duration(stop_after)
     with closing(committer.store), isolated_environment(root), ExitStack() as exits:
@@ -69,9 +73,13 @@ def run_pipeline(
         # Without user code to run, the time that importing botocore takes is saved.
         if router.handlers or _has_function(list(scripts.values())):
             exits.enter_context(isolated_boto3())
+        for name, size in (pools or {}).items():
+            Pools(committer).set(name, size)
         world.start(pipeline, parameters, max_parallel)
         while world.drain():
             moments = world.worker.next_due(), world.next_reply(), stop_at
+            if not any(moments):
+                raise InvalidInput("The execution would wait for ever, for a pool with no places.")
             clock.now = min(moment for moment in moments if moment is not None)
             if clock.now == stop_at and world.drain():
                 Executions(committer).stop(world.execution)
@@ -111,6 +119,7 @@ class _World:
         objects: Mapping[str, Any],
         artifact_root: str,
         secrets: SecretReader,
+        now: datetime | str | None,
     ) -> None:
         transports = Transports(
             queue=lambda url: _MemoryQueue(url, take=self._take_message),
@@ -123,6 +132,8 @@ class _World:
             Settings(job_queue_url=JOB_QUEUE_URL, artifact_root=artifact_root),
             transports,
             self._exchange,
+            now,
+            runs_schedules=False,
         )
         self._router, self._scripts, self._objects = router, scripts, objects
         self._artifact_root, self._secrets = artifact_root, secrets

@@ -1,0 +1,73 @@
+"""Says what a schedule is doing, in our words and in the SageMaker SDK's."""
+
+from callstep.core.committer import Committer
+from callstep.core.pipelines import Pipelines
+from callstep.definition.values import Json
+from callstep.phrases import counted
+from callstep.store.schedules import Missed, MissReason, ScheduleRecord
+from callstep.times import to_datetime
+
+_CAUSES = {
+    MissReason.DOWNTIME: "no worker was running",
+    MissReason.OVERLAP: "its previous execution had not ended",
+    MissReason.FAILURE: "its start was refused",
+}
+
+
+def schedule_state(record: ScheduleRecord) -> str:
+    if record.paused:
+        return "Paused"
+    if record.failure:
+        return "Failing"
+    return "Ended" if record.next_due is None else "Active"
+
+
+def why_missed(record: ScheduleRecord, missed: Missed) -> str:
+    first, last = map(record.schedule.local, (missed.first, missed.last))
+    times = first if first == last else f"{counted(missed.count, 'time')} from {first} to {last}"
+    return f"Missed {times}, as {_CAUSES[missed.reason]}."
+
+
+def schedule_json(record: ScheduleRecord) -> Json:
+    schedule = record.schedule
+    return {
+        "pipeline": record.pipeline,
+        "name": schedule.name,
+        "expression": schedule.expression,
+        "timezone": schedule.timezone,
+        "parameters": schedule.parameters,
+        "overlap": schedule.overlap.value,
+        "state": schedule_state(record),
+        "next_due": record.next_due and schedule.local(record.next_due),
+        "last_execution": record.last_execution,
+        "failure": record.failure,
+        "missed": [
+            {
+                "first": schedule.local(each.first),
+                "last": schedule.local(each.last),
+                "count": each.count,
+                "reason": each.reason.value,
+            }
+            for each in record.missed
+        ],
+    }
+
+
+def schedule_arn(committer: Committer, record: ScheduleRecord) -> str:
+    _, partition, _, region, account, _ = Pipelines(committer).get(record.pipeline).arn.split(":")
+    return f"arn:{partition}:scheduler:{region}:{account}:schedule/default/{record.name}"
+
+
+def describe_trigger(committer: Committer, record: ScheduleRecord) -> Json:
+    own, start = schedule_json(record), to_datetime(record.schedule.start or record.created_at)
+    return {
+        "Schedule_Arn": schedule_arn(committer, record),
+        "Schedule_Expression": record.schedule.expression,
+        "Schedule_State": "DISABLED" if record.paused else "ENABLED",
+        "Schedule_Start_Date": start.strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "Schedule_Role": record.role_arn,
+        "Schedule_Timezone": own["timezone"],
+        "Schedule_Next_Due": own["next_due"],
+        "Schedule_Missed": own["missed"],
+        "Schedule_Failure": own["failure"],
+    }
