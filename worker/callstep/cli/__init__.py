@@ -24,6 +24,8 @@ _COMMANDS = {
     "reply": ("reply:reply", "Answer a waiting step."),
     "resend": ("manage:resend", "Send a waiting step's request again."),
     "delete": ("manage:delete", "Delete an ended execution, or a pipeline."),
+    "schedule": ("schedule:schedule", "List, pause, resume and backfill schedules."),
+    "pool": ("pool:pool", "Size and list the pools that limit steps across executions."),
     "cache": ("manage:cache", "Forget cached outputs."),
     "dead-letters": ("list:dead_letters", "List the replies that could not be used."),
     "worker": ("worker:worker", "Run the Celery worker."),

@@ -12,11 +12,14 @@ from callstep.cli.files import Loaded, load_pipeline, locate
 from callstep.cli.sdk import aws_mocked_for_sdk
 from callstep.cli.stores import opened, store_pipeline
 from callstep.cli.terminal import json_option, print_json, remark, say, warnings_shown
+from callstep.core import schedule_changes
 from callstep.core.pipelines import PipelineDetails, Pipelines
+from callstep.core.schedules import Schedules
 from callstep.drawing import draw_mermaid, draw_svg
 from callstep.errors import CallstepError, DefinitionError, Fault, InvalidInput
 from callstep.phrases import counted
 from callstep.settings import Settings
+from callstep.views.schedules import when_next
 
 
 @click.command()
@@ -34,6 +37,7 @@ def validate(file: str, aws: bool, name: str | None, as_json: bool) -> None:
     try:
         loaded = _load(file, name, aws)
         _check_handlers(loaded)
+        schedule_changes.checked(loaded.name, loaded.plan, loaded.plan.schedules)
     except CallstepError as error:
         if not as_json:
             raise
@@ -94,12 +98,15 @@ def submit(
     with warnings_shown(), opened(create=True) as committer:
         version, new = store_pipeline(committer, loaded.name, loaded.definition, details)
         arn, address = Pipelines(committer).get(loaded.name).arn, committer.store.backend.address
+        schedules = Schedules(committer).all(loaded.name)
     if as_json:
         print_json({"pipeline": loaded.name, "arn": arn, "version": version, "changed": new})
     elif new:
         say(f"Stored version {version} of '{loaded.name}' in {address}.")
     else:
         say(f"The definition is unchanged: '{loaded.name}' stays at version {version}.")
+    for record in () if as_json else schedules:
+        say(when_next(record))
 
 
 _FORMAT_OF_SUFFIX = {".svg": "svg", ".mmd": "mermaid", ".mermaid": "mermaid"}

@@ -81,9 +81,12 @@ class Lines:
 
     def __init__(self) -> None:
         self._said: dict[str, tuple[object, object, int]] = {}
-        self._out = sys.stdout
+        self._out, self._said_queued = sys.stdout, False
 
     def show(self, report: ExecutionView) -> None:
+        if report.queued and not self._said_queued:
+            self._said_queued = True
+            print(one_line(report.queued), file=self._out, flush=True)
         width = max((len(step.record.name) for step in report.steps), default=0)
         for step in report.steps:
             if step.record.status is not StepStatus.PENDING and self._is_news(step, report.now):
@@ -109,6 +112,8 @@ def table(report: ExecutionView, height: int) -> "RenderableType":
     from rich.table import Table
     from rich.text import Text
 
+    if report.queued:
+        return Text(one_line(report.queued), "cyan")
     shown = _most_telling(report.steps, max(height, 3))
     grid = Table.grid(padding=(0, 2), expand=True)
     grid.add_column(no_wrap=True)

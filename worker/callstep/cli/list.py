@@ -1,15 +1,24 @@
 """`callstep list` and `callstep dead-letters`."""
 
 from collections.abc import Iterator
-from itertools import count, islice
+from contextlib import suppress
+from itertools import count, groupby, islice
 
 import attrs
 import click
 
 from callstep.cli import arguments
 from callstep.cli.stores import NothingStored, opened
-from callstep.cli.summaries import Json, execution_json, execution_took, step_json, took
+from callstep.cli.summaries import (
+    Json,
+    execution_json,
+    execution_took,
+    status_word,
+    step_json,
+    took,
+)
 from callstep.cli.terminal import (
+    brief,
     json_option,
     local_time,
     one_line,
@@ -19,8 +28,10 @@ from callstep.cli.terminal import (
     say,
 )
 from callstep.core.committer import Committer
+from callstep.core.executions import Executions
 from callstep.core.pipelines import Pipelines
-from callstep.engine.records import ExecutionStatus
+from callstep.engine.records import ExecutionRecord, ExecutionStatus
+from callstep.errors import Damaged, DefinitionError, NotFound
 from callstep.phrases import counted, shortened
 from callstep.times import to_iso
 from callstep.views.dead_letters import dropped_note, without_tokens
@@ -36,7 +47,9 @@ class _Kind:
     heading: list[str]
 
 
-_EXECUTIONS = _Kind("executions", ["ID", "PIPELINE", "STATUS", "STARTED", "TOOK", ""])
+_EXECUTIONS = _Kind(
+    "executions", ["ID", "PIPELINE", "STATUS", "STARTED", "TOOK", "SCHEDULED", "PARAMETERS", ""]
+)
 _PIPELINES = _Kind("pipelines", ["PIPELINE", "VERSION", "EXECUTIONS", "CHANGED", ""])
 _WAITING = _Kind("waiting steps", ["STEP", "PIPELINE", "FOR", ""])
 
@@ -80,7 +93,8 @@ def list_executions(
         print_json([entry for entry, _ in found[:limit]])
     elif found:
         rows = [kind.heading, *(row for _, row in found[:limit])]
-        print_table(rows, status_column=2 if kind is _EXECUTIONS else -1)
+        columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+        print_table([*zip(*columns, strict=True)], status_column=2 if kind is _EXECUTIONS else -1)
     else:
         remark(nothing)
     if len(found) > limit:
@@ -89,12 +103,21 @@ def list_executions(
 
 def _executions(committer: Committer, pipeline: str | None, status: str | None) -> Entries:
     now = committer.clock()
-    for each in committer.store.executions.scan(
-        pipeline, ExecutionStatus(status) if status else None
-    ):
+    found = committer.store.executions.scan(pipeline, ExecutionStatus(status) if status else None)
+    # A backfill starts many in one millisecond.
+    moments = (list(group) for _, group in groupby(found, lambda it: it.created_at))
+    for each in (it for group in moments for it in sorted(group, key=_due, reverse=True)):
         note = shortened(" ".join(filter(None, [each.display_name, each.reason])), 60)
         times = local_time(each.created_at), execution_took(each, now)
-        yield execution_json(each), [each.id, each.pipeline, each.status, *times, note]
+        parameters = {}
+        with suppress(Damaged, DefinitionError, NotFound):  # `show` says what is wrong with it.
+            parameters = Executions(committer).parameters(each)
+        row = [each.id, each.pipeline, status_word(each), *times, _due(each)]
+        yield execution_json(each) | {"parameters": parameters}, [*row, brief(parameters, 60), note]
+
+
+def _due(execution: ExecutionRecord) -> str:
+    return execution.scheduled_time or ""
 
 
 def _pipelines(committer: Committer, name: str | None) -> Entries:

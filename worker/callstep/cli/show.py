@@ -12,6 +12,7 @@ from callstep.cli.summaries import (
     execution_took,
     pipeline_and_version,
     report_json,
+    status_word,
     step_row,
     steps_json,
     took,
@@ -103,17 +104,20 @@ def _is_large(step: StepView) -> bool:
 
 def _show_execution(committer: Committer, report: ExecutionView, whole: bool) -> None:
     execution = report.execution
-    click.echo(f"Execution {execution.id}  {coloured(execution.status)}")
+    click.echo(f"Execution {execution.id}  {coloured(status_word(execution))}")
     source = (execution.source_arn or "").rpartition("/")[2]
     _facts(
         ("Pipeline", pipeline_and_version(execution)),
         ("Label", execution.display_name),
+        ("Schedule", execution.schedule),
+        ("Due", execution.scheduled_time),
         ("Started", local_time(execution.created_at)),
         ("Took" if execution.ended_at else "So far", execution_took(execution, report.now)),
         ("Selected", execution.selected and ", ".join(execution.selected)),
         ("Source", source),
         ("Retries", execution.retries and str(execution.retries)),
         ("Why", why_set_aside(report.set_aside) if report.set_aside else execution.reason),
+        ("Waits", report.queued),
     )
     specs, values = report.plan.parameters, Executions(committer).parameters(execution)
     _section("Parameters", [[k, specs[k].type, _value(v, whole)] for k, v in values.items()])

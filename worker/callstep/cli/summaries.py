@@ -45,6 +45,10 @@ def step_row(step: StepView, now: int) -> list[str]:
     return [record.name, step.label.word, time, gist(step)]
 
 
+def status_word(execution: ExecutionRecord) -> str:
+    return "Queued" if execution.is_queued else execution.status
+
+
 def pipeline_and_version(execution: ExecutionRecord) -> str:
     version = f"version {execution.version}" if execution.version else "draft"
     return f"{execution.pipeline}, {version}"
@@ -57,7 +61,10 @@ def execution_json(execution: ExecutionRecord) -> Json:
         "pipeline": execution.pipeline,
         "version": execution.version,
         "status": execution.status.value,
+        "queued": execution.is_queued,
         "reason": execution.reason,
+        "schedule": execution.schedule,
+        "scheduled_time": execution.scheduled_time,
         "display_name": execution.display_name,
         "started_at": to_iso(execution.created_at),
         "ended_at": _moment(execution.ended_at),
@@ -70,6 +77,7 @@ def report_json(committer: Committer, report: ExecutionView) -> Json:
         **execution_json(execution),
         "description": execution.description,
         "set_aside": report.set_aside and report.set_aside.reason,
+        "why_queued": report.queued,
         "source": execution.source_arn,
         "selected": execution.selected,
         "parameters": Executions(committer).parameters(execution),

@@ -31,6 +31,10 @@ COLOURS = {
     "TimedOut": "red",
     "Executing": "cyan",
     "Starting": "cyan",
+    "Queued": "cyan",
+    "Active": "green",
+    "Paused": "yellow",
+    "Failing": "red",
     **dict.fromkeys(("Stopping", "Stopped", "Blocked", "CompletedWithFailures"), "yellow"),
 }
 

@@ -35,7 +35,9 @@ _OUR_TRIGGERS = (TriggerCondition.COMPLETED_OR_SKIPPED, TriggerCondition.ALWAYS)
 _EXPRESSIONS = frozenset(
     {"Get", "Std:Join", "Std:JsonGet", "Callstep:LastOutput", "Callstep:OneOf"}
 )
-_OUR_REFERENCES = re.compile(r"Steps\.[\w-]+\.(Selected\.(?:Index|Item))\b.*")
+_OUR_REFERENCES = re.compile(
+    r"Steps\.[\w-]+\.(Selected\.(?:Index|Item))\b.*|Execution\.(Scheduled\w+)"
+)
 
 
 def aws_faults(document: Any) -> list[Fault]:

@@ -47,7 +47,7 @@ def queue_execution(tx: Transaction) -> None:
     if execution.is_queued:
         if not tx.state.is_granted(places[-1].limit, ""):
             return
-        places[-1] = attrs.evolve(places[-1], held=True)
+        places[-1], tx.change.head = attrs.evolve(places[-1], held=True), True
         if len(places) == len(execution.limits):
             tx.note_execution("admitted", "Its turn has come.")
     elif execution.limits:

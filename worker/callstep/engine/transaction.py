@@ -76,9 +76,11 @@ class Change:
     ended_steps: Counter[StepStatus] = attrs.Factory(Counter)  # for the metrics
     # The new history, for the log: the step (None for the execution), a name and a sentence.
     notes: list[tuple[str | None, str, str]] = attrs.Factory(list)
+    head: bool = False  # whether the head has changed, though nothing else may have
 
     def __bool__(self) -> bool:
-        return any((self.notes, self.steps, self.values, self.tasks, self.withdrawn, self.cache))
+        parts = self.notes, self.steps, self.values, self.tasks, self.withdrawn, self.cache
+        return self.head or any(parts)
 
 
 @attrs.define

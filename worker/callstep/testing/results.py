@@ -67,7 +67,7 @@ def result_of(
     head = found.execution
     return Result(
         status=head.status.value,
-        reason=head.reason,
+        reason=found.queued or head.reason,
         elapsed=timedelta(milliseconds=(head.ended_at or found.now) - head.created_at),
         steps={step.record.name: _step_result(step, head.created_at) for step in found.steps},
         events=[event for event in events if head.arn in event["resources"]],

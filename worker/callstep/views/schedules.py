@@ -22,6 +22,12 @@ def schedule_state(record: ScheduleRecord) -> str:
     return "Ended" if record.next_due is None else "Active"
 
 
+def when_next(record: ScheduleRecord) -> str:
+    if record.next_due is None:
+        return f"Schedule '{record.name}' {'is paused' if record.paused else 'has no time left'}."
+    return f"Schedule '{record.name}' is next due at {record.schedule.local(record.next_due)}."
+
+
 def why_missed(record: ScheduleRecord, missed: Missed) -> str:
     first, last = map(record.schedule.local, (missed.first, missed.last))
     times = first if first == last else f"{counted(missed.count, 'time')} from {first} to {last}"

@@ -1,6 +1,7 @@
 """Says what an execution and its steps are doing, and why, for every place that shows that."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache, partial
 
 import attrs
 
@@ -15,6 +16,7 @@ from callstep.phrases import counted, did_you_mean, listed
 from callstep.store.executions import UNREADABLE
 from callstep.store.set_aside import SetAside
 from callstep.times import DAY, SECOND, spoken, to_iso
+from callstep.views.limits import why_in_line
 
 _DEFAULT_RETENTION = 4 * DAY  # of an SQS queue
 _SENDING = 3 * SECOND  # a request in the outbox for less than this is simply on its way
@@ -62,6 +64,8 @@ class StepView:
             return Label("asking", "Needs an answer")
         if record.waits_for is WaitReason.RETRY:
             return Label("starting", "Retrying")
+        if record.waits_for is WaitReason.POOL:
+            return Label("starting", "Queued")
         if record.status is StepStatus.SUCCEEDED and (record.cached_from or record.copied_from):
             return Label("succeeded", "Cached" if record.cached_from else "Copied")
         return label_of(record.status)
@@ -92,6 +96,7 @@ class ExecutionView:
     steps: list[StepView]  # each after its dependencies, and children after their ForEach
     now: int  # when it was read
     set_aside: SetAside | None  # why no worker can go on with it, if so
+    queued: str | None  # what it waits for, if it is queued
 
 
 def why_set_aside(mark: SetAside) -> str:
@@ -115,6 +120,10 @@ def unsaid_error(attempt: Attempt) -> str | None:
 def label_of(status: str) -> Label:
     """Label the status of an execution, or the outcome of an attempt."""
     return Label(status.lower(), _WORDS.get(status, str(status)))
+
+
+def execution_label(execution: ExecutionRecord) -> Label:
+    return Label("starting", "Queued") if execution.is_queued else label_of(execution.status)
 
 
 def view_execution(committer: Committer, execution: str, children: bool = True) -> ExecutionView:
@@ -184,7 +193,7 @@ def _view(
     unsent = {name for name, is_held in zip(addresses, held, strict=True) if is_held}
     if committer.store.embedded:
         unsent.clear()  # There the outbox is only the far end of the queue; see local/pacer.py.
-    steps = []
+    steps, in_line = [], cache(partial(why_in_line, committer))
     for name in names:
         (planned, index), record = plan.locate(name), records.get(name) or StepRecord(name)
         never_starts = _never_starts(record, index, records.get(planned.loop or ""))
@@ -192,12 +201,15 @@ def _view(
             why = f"'{planned.loop}' was stopped before this item's turn."
         elif record.status is StepStatus.PENDING:
             why = record.reason or _why_pending(head, planned, index, records)
+        elif record.place and not record.place.held:
+            why = in_line(record.place.limit)
         elif (attempt := record.open_attempt) and record.status is StepStatus.EXECUTING:
             why = _why_waiting(planned, record, attempt, name in unsent, now)
         else:
             why = _why(planned, record, now)
         steps.append(StepView(planned, index, record, why, now, never_starts))
-    return ExecutionView(head, plan, steps, now, committer.store.set_aside.get(head.id))
+    queued = in_line(head.places[-1].limit) if head.is_queued else None
+    return ExecutionView(head, plan, steps, now, committer.store.set_aside.get(head.id), queued)
 
 
 def _never_starts(record: StepRecord, index: int | None, parent: StepRecord | None) -> bool:
@@ -218,7 +230,9 @@ def _why_pending(
     if planned.on_failure and not head.ending:
         return "Runs if the execution fails."
     if head.status.ended:
-        return "Its item was never started."
+        return "It was never started." if index is None else "Its item was never started."
+    if head.is_queued and not awaited:
+        return "Waits for its execution's turn."
     return f"Waits for {listed(awaited)}." if awaited else "Waits for its item's turn."
 
 

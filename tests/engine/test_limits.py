@@ -1,0 +1,207 @@
+from datetime import timedelta
+
+import boto3
+import pytest
+
+from callstep import (
+    ApprovalStep,
+    CacheConfig,
+    Client,
+    Conflict,
+    FailStep,
+    ForEachStep,
+    InvalidInput,
+    ParameterInteger,
+    Pipeline,
+    StepDependency,
+    StepRetryPolicy,
+    TriggerCondition,
+    WaitStep,
+)
+from callstep.core.current import current
+from callstep.core.executions import Executions
+from callstep.core.pools import Pools
+from callstep.testing import Kit, Success, run_pipeline
+from callstep.views.limits import pools_in_use
+from tests.support.scenes import call
+
+
+@pytest.fixture
+def kit(store_settings):
+    with Kit(store_url=store_settings.store_url, namespace=store_settings.namespace) as kit:
+        Client().set_pool("gpu", 1)
+        yield kit
+
+
+def started(count, *steps, **options):
+    pipeline = Pipeline("p", steps=steps, **options)
+    pipeline.upsert()
+    return [pipeline.start() for _ in range(count)]
+
+
+def train(**options):
+    return ApprovalStep("train", pool="gpu", **options)
+
+
+def at_work(kit, executions):
+    results = [kit.result(each)["train"] for each in executions]
+    return [
+        n for n, it in enumerate(results) if it.status == "Executing" and "pool" not in it.reason
+    ]
+
+
+def finish(kit, execution):
+    Client().succeed(kit.token(execution, "train"))
+
+
+def gpu():
+    usage = pools_in_use(current())["gpu"]
+    return usage.holding, usage.waiting
+
+
+@pytest.mark.parametrize("limit", ["pool", "pipeline"])
+def test_places_are_granted_in_the_order_of_arrival(kit, limit):
+    if limit == "pool":
+        executions = started(6, train())
+    else:
+        executions = started(6, ApprovalStep("train"), max_active_executions=1)
+    for turn, execution in enumerate(executions):
+        assert at_work(kit, executions) == [turn]
+        finish(kit, execution)
+    assert {each.status for each in executions} == {"Succeeded"}
+
+
+def test_what_waits_says_who_holds_the_places(kit):
+    first, second, third = started(3, train(), max_active_executions=2)
+    said = f"Waits for a place in pool 'gpu', which has 1. Held by: {first.id}/train."
+    assert kit.result(second)["train"].reason == said
+    reason = kit.result(third).reason
+    assert reason.startswith("Queued, as the pipeline runs 2 executions at a time. Running: ")
+    assert first.id in reason
+    assert (third.status, third.queued, second.queued) == ("Executing", True, False)
+
+
+def test_the_items_of_a_sweep_take_a_pool_in_order_and_waiting_does_not_count_as_a_timeout():
+    fit = call("fit", pool="gpu", timeout="90min")
+    pipeline = Pipeline("p", steps=[ForEachStep("sweep", list(range(12)), [fit])])
+    result = run_pipeline(pipeline, replies={"fit": Success(after="1h")}, pools={"gpu": 2})
+    ended = [result[f"fit-{n}"].ended for n in range(12)]
+    assert ended == [timedelta(hours=1 + n // 2) for n in range(12)]
+
+
+@pytest.mark.parametrize("ending", ["failure", "timeout", "stop", "deletion"])
+def test_a_place_is_given_back_however_its_attempt_ends(kit, ending):
+    first, second = started(2, train(timeout="1h"))
+    kit.drain()
+    if ending == "failure":
+        Client().fail(kit.token(first, "train"), "Out of memory.")
+    elif ending == "timeout":
+        kit.advance("61min")
+    elif ending == "stop":
+        first.stop()
+    else:
+        Executions(current()).delete(first.id, force=True)
+    assert (at_work(kit, [second]), gpu()) == ([0], (1, 0))
+
+
+def test_a_step_holds_no_place_between_attempts_and_joins_the_end_of_the_line(kit):
+    policy = StepRetryPolicy(["Callstep.ALL"], interval_seconds=60)
+    executions = first, second, third = started(3, train(retry_policies=[policy]))
+    kit.drain()
+    Client().fail(kit.token(first, "train"), "Out of memory.")
+    kit.advance("5min")
+    for execution in (second, third, first):
+        assert at_work(kit, executions) == [executions.index(execution)]
+        finish(kit, execution)
+    assert (kit.result(first)["train"].attempts, gpu()) == (2, (0, 0))
+
+
+def test_a_stop_or_a_fail_step_ends_a_wait_for_a_pool_at_once(kit):
+    steps = train(), WaitStep("wait", "1h"), FailStep("give-up", depends_on=["wait"])
+    _, stopped, halted = started(3, *steps)
+    kit.drain()
+    stopped.stop()
+    assert (kit.result(stopped).status, gpu()) == ("Stopped", (1, 1))
+    kit.advance("2h")
+    assert (halted.status, kit.result(halted)["train"].status, gpu()) == (
+        "Failed",
+        "Blocked",
+        (1, 0),
+    )
+
+
+def test_a_cache_hit_needs_no_place(kit):
+    [first] = started(1, step := call("train", pool="gpu", cache_config=CacheConfig(True)))
+    boto3.client("sqs").create_queue(QueueName="work")
+    kit.drain()
+    finish(kit, first)
+    Client().set_pool("gpu", 0)
+    assert kit.result(started(1, step)[0]).status == "Succeeded"
+
+
+def test_resizing_a_pool_starts_more_steps_and_stops_none(kit):
+    executions = started(4, train())
+    Client().set_pool("gpu", 3)
+    assert at_work(kit, executions) == [0, 1, 2]
+    Client().set_pool("gpu", 1)
+    finish(kit, executions[0])
+    assert at_work(kit, executions) == [1, 2]
+    with pytest.raises(Conflict, match="in use"):
+        Pools(current()).delete("gpu")
+
+
+def test_an_unknown_pool_is_refused_at_the_start(kit):
+    with pytest.raises(
+        InvalidInput, match=r"pool 'gpus', which does not exist. Did you mean 'gpu'"
+    ):
+        started(1, ApprovalStep("train", pool="gpus"))
+    assert Client().executions() == []
+
+
+def test_a_queued_execution_stops_without_running_anything_and_a_retry_queues_again(kit):
+    always = ApprovalStep("tell", depends_on=[StepDependency("train", TriggerCondition.ALWAYS)])
+    executions = first, second, third = started(
+        3, ApprovalStep("train"), always, max_active_executions=1
+    )
+    kit.drain()
+    second.stop()
+    assert (second.status, set(kit.result(second).statuses.values())) == ("Stopped", {"Pending"})
+    second.retry()
+    for execution in (first, third, second):
+        assert at_work(kit, executions) == [executions.index(execution)]
+        finish(kit, execution)
+        Client().succeed(kit.token(execution, "tell"))
+    assert second.status == "Succeeded"
+
+
+def test_a_new_limit_counts_what_runs_already_and_lifting_it_lets_all_start(kit):
+    executions = started(2, ApprovalStep("train"))
+    executions += started(3, ApprovalStep("train"), max_active_executions=2)
+    assert at_work(kit, executions) == [0, 1]
+    finish(kit, executions[0])
+    assert at_work(kit, executions) == [1, 2]
+    started(0, ApprovalStep("train"))
+    assert at_work(kit, executions) == [1, 2, 3, 4]
+
+
+def test_deleting_an_execution_by_force_frees_its_place_or_its_turn(kit):
+    executions = started(3, ApprovalStep("train"), max_active_executions=1)
+    kit.drain()
+    for execution in executions[1::-1]:
+        Executions(current()).delete(execution.id, force=True)
+    assert at_work(kit, executions[2:]) == [0]
+
+
+def test_start_many_keeps_its_order_starts_all_or_none_and_can_be_repeated(kit):
+    started(0, ApprovalStep("train"), parameters=[ParameterInteger("N")], max_active_executions=1)
+    with pytest.raises(InvalidInput, match="Parameter 'N'"):
+        Client().start_many("p", [{"N": 1}, {"N": "two"}])
+    assert Client().executions() == []
+    sets = [{"N": n} for n in range(5)]
+    begun = Client().start_many("p", sets[:2], request_token="sweep")
+    executions = Client().start_many("p", sets, request_token="sweep")
+    assert (executions[:2], len(Client().executions())) == (begun, 5)
+    for turn, execution in enumerate(executions):
+        assert at_work(kit, executions) == [turn]
+        assert execution.list_parameters()["PipelineParameters"][0]["Value"] == str(turn)
+        finish(kit, execution)
