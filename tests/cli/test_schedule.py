@@ -46,7 +46,7 @@ def test_the_list_of_schedules_says_what_was_missed_and_why(installed):
     start_due(Committer(installed.store, installed.settings, lambda: later))
     listed = callstep("schedule", "list").stdout
     assert "Missed 3 times from " in listed
-    assert "as no worker was running." in listed
+    assert "because no worker was running." in listed
 
 
 def test_validate_finds_a_schedule_with_a_wrong_parameter(here):

@@ -83,7 +83,7 @@ def test_what_waits_says_who_holds_the_places(kit):
 
 def test_the_items_of_a_sweep_take_a_pool_in_order_and_waiting_does_not_count_as_a_timeout():
     fit = call("fit", pool="gpu", timeout="90min")
-    pipeline = Pipeline("p", steps=[ForEachStep("sweep", list(range(12)), [fit])])
+    pipeline = Pipeline("p", steps=[ForEachStep("sweep", list(range(12)), for_each_body=[fit])])
     result = run_pipeline(pipeline, replies={"fit": Success(after="1h")}, pools={"gpu": 2})
     ended = [result[f"fit-{n}"].ended for n in range(12)]
     assert ended == [timedelta(hours=1 + n // 2) for n in range(12)]

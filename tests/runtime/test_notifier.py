@@ -14,6 +14,7 @@ from callstep.runtime.transports import Transports
 from callstep.store import keys, open_store
 from callstep.store.backend import Write
 from callstep.store.pipelines import PipelineRecord
+from callstep.store.schedules import Missed
 from callstep.times import DAY, HOUR, MINUTE, SECOND
 from tests.support.rounds import worker_with
 
@@ -114,9 +115,7 @@ def test_an_event_of_a_refused_write_is_not_published(harness):
 
 def test_schedule_events_say_what_was_missed_or_refused(harness):
     worker, write = Rounds(harness, inbox := Inbox()), Write()
-    missed = schedule_missed(
-        PIPELINE, "night", count=3, first=0, last=2 * DAY, reason="downtime", now=harness.now
-    )
+    missed = schedule_missed(PIPELINE, "night", Missed(0, 2 * DAY, 3, "downtime"), harness.now)
     harness.committer.store.notifications.add(write, missed)
     publish(harness, "night", write=write)
     worker.run()

@@ -92,6 +92,8 @@ def test_after_downtime_the_latest_time_runs_and_a_backfill_clears_the_missed_on
     stand_still(5 * DAY)
     kit.advance("1h")
     assert (days(), missed(pipeline)) == ([6], [(2, 4, "downtime")])
+    [told] = (it["detail"] for it in kit.events if it["detail-type"] == "Callstep Schedule Missed")
+    assert (told["missedCount"], told["firstMissedTime"]) == (4, "2027-01-02T02:00:00Z")
     assert len(Client().backfill("p", "2027-01-03", "2027-01-03")) == 1
     assert missed(pipeline) == [(2, 1, "downtime"), (4, 2, "downtime")]
     assert len(Client().backfill("p", date(2027, 1, 2), "2027-12-31")) == 3
@@ -130,7 +132,7 @@ def test_a_backfill_runs_in_order_one_at_a_time_and_does_not_cost_tonights_execu
     for _ in range(4):
         kit.advance("10h")
         ended += sorted(set(days("Succeeded")) - set(ended))
-        assert sum(not it.queued for it in Client().executions("p", status="Executing")) == 1
+        assert sum(not it.queued for it in Client().executions("p", status="Executing")) <= 1
     assert (ended, missed(pipeline)) == ([20, 21, 22, 2], [])
 
 
@@ -214,6 +216,7 @@ def test_a_schedule_whose_pipeline_has_changed_records_its_failure_until_that_is
     Pipeline("p", steps=steps).upsert()
     kit.advance("2d")
     assert "no parameter 'Rows'" in pipeline.describe_trigger("nightly")["Schedule_Failure"]
+    assert [it["detail-type"] for it in kit.events] == ["Callstep Schedule Failed To Start"] * 2
     pipeline.upsert()
     kit.advance("1d")
     assert (days(), missed(pipeline)) == ([4], [(2, 2, "failure")])

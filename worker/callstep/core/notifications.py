@@ -8,7 +8,7 @@ import re
 import uuid
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import quote
 
 from callstep.definition.options import without_none
@@ -17,6 +17,7 @@ from callstep.engine.transaction import Transaction
 from callstep.phrases import counted, printable, shortened, without_tickets
 from callstep.store.notifications import Notification
 from callstep.store.pipelines import PipelineRecord
+from callstep.store.schedules import Missed
 from callstep.times import spoken, to_iso_seconds
 
 EXECUTION_CHANGED = "SageMaker Model Building Pipeline Execution Status Change"
@@ -38,30 +39,22 @@ _VERBS = {
     ExecutionStatus.FAILED: "failed",
     ExecutionStatus.STOPPED: "was stopped",
 }
-_WHY_MISSED = {
-    "downtime": "no worker was running",
-    "overlap": "an earlier execution was still running",
-}
 _LOOKALIKES = str.maketrans({"<": "\u2039", ">": "\u203a", "`": "'"})
 _BEGINS_A_LINK = re.compile(r"@|:(?=\S)|\.(?=[^\W\d])|\](?=\()")
 
 
 def schedule_missed(
-    pipeline: PipelineRecord,
-    schedule: str,
-    *,
-    count: int,
-    first: int,
-    last: int,
-    reason: Literal["downtime", "overlap"],
-    now: int,
+    pipeline: PipelineRecord, schedule: str, missed: Missed, now: int
 ) -> Notification:
-    """Say that `count` due times, from `first` to `last`, have started no execution."""
-    begin, end = to_iso_seconds(first), to_iso_seconds(last)
+    """Say that some due times have started no execution."""
+    count, reason = missed.count, missed.reason
+    begin, end = to_iso_seconds(missed.first), to_iso_seconds(missed.last)
     when = f"at {begin}" if count == 1 else f"from {begin} to {end}"
-    text = f"missed {counted(count, 'start')}, {when}, because {_WHY_MISSED[reason]}."
+    text = f"missed {counted(count, 'start')}, {when}, because {reason.cause}."
     detail = {"missedCount": count, "firstMissedTime": begin, "lastMissedTime": end}
-    return _of_schedule(SCHEDULE_MISSED, pipeline, schedule, now, text, **detail, reason=reason)
+    return _of_schedule(
+        SCHEDULE_MISSED, pipeline, schedule, now, text, **detail, reason=reason.value
+    )
 
 
 def schedule_failed(
@@ -148,6 +141,8 @@ def _execution_changed(
         pipelineExecutionDescription=execution.description,
         currentPipelineExecutionStatus=after.value,
         previousPipelineExecutionStatus=before and before.value,
+        scheduleName=execution.schedule,
+        scheduledTime=execution.scheduled_time,
         executionStartTime=to_iso_seconds(execution.created_at),
         executionEndTime=to_iso_seconds(tx.now) if after.ended else None,
         failureReason=reason and shortened(reason, _LONGEST_REASON),

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from callstep.definition.paths import FilePattern
-from callstep.definition.secret_references import SecretInput
 from callstep.definition.schedules import Schedule
+from callstep.definition.secret_references import SecretInput
 from callstep.definition.terms import Constant, Output, Term
 from callstep.definition.types import TriggerCondition, ValueType
 from callstep.errors import Fault

@@ -18,7 +18,7 @@ from pathlib import Path
 from callstep import logs
 from callstep.artifacts import workspace
 from callstep.errors import CallstepError
-from callstep.handlers.child_messages import ChildSetup, JobEnded, JobProgress, Loaded
+from callstep.handlers.child_messages import ChildReady, ChildSetup, JobEnded, JobProgress
 from callstep.handlers.discovery import load_handlers_with_logging
 from callstep.handlers.failures import reportable
 from callstep.handlers.job import Job, StopReason
@@ -114,7 +114,7 @@ def main() -> None:
         except CallstepError as error:
             sys.exit(str(error))
         # Asked again, since an upgrade may have begun during the imports.
-        jobs.send(Loaded(changed := setup.code.changed_library(), router.code))
+        jobs.send(ChildReady(changed := setup.code.changed_library(), router.code))
         if not changed:
             _ChildLoop(jobs, stops, setup).run(router)
 

@@ -28,7 +28,7 @@ class ChildSetup:
     argv: Sequence[str] = attrs.Factory(lambda: list(sys.argv))
 
 
-class Loaded(NamedTuple):
+class ChildReady(NamedTuple):
     """A child's first message."""
 
     changed_library: str | None  # if set, it cannot run its parent's code, and exits

@@ -15,7 +15,7 @@ from contextlib import suppress
 from callstep import logs
 from callstep.definition.types import StepExceptionTypeEnum
 from callstep.errors import Conflict
-from callstep.handlers.child_messages import ChildSetup, JobEnded, JobProgress, Loaded
+from callstep.handlers.child_messages import ChildReady, ChildSetup, JobEnded, JobProgress
 from callstep.handlers.child_process import ChildProcess
 from callstep.handlers.job import Job, StopReason, failure, log_failure, log_fields, read_secrets
 from callstep.handlers.request_consumer import warn_once
@@ -169,7 +169,7 @@ class ChildPool:
                 job.log.write(f"\n[{text}]\n")
         return None
 
-    def _check_code(self, loaded: Loaded) -> None:
+    def _check_code(self, loaded: ChildReady) -> None:
         if loaded.changed_library:
             raise CodeChanged(
                 f"{loaded.changed_library} has changed since `callstep handle` started, so a new "

@@ -12,14 +12,16 @@ import attrs
 from callstep import logs
 from callstep.core.committer import LEASE, Committer
 from callstep.core.executions import Executions, StartOptions
+from callstep.core.notifications import schedule_failed, schedule_missed
 from callstep.core.schedule_changes import next_due
 from callstep.core.schedules import scheduled_id
 from callstep.definition.schedules import Overlap
 from callstep.errors import CallstepError, Damaged, Unreachable
-from callstep.phrases import counted, shortened
+from callstep.phrases import shortened
 from callstep.store import schedules
 from callstep.store.backend import Write
 from callstep.store.schedules import Missed, MissReason, ScheduleRecord
+from callstep.views.schedules import why_missed
 
 _BATCH = 20
 _MOST_MISSED = 50  # spans of times in a schedule's record
@@ -108,13 +110,24 @@ class _Turn:
         self.miss([due], MissReason.FAILURE)
 
     def write(self, committer: Committer) -> Write:
-        return schedules.change(Write(), self.before, self.after)
+        """Give the write that moves the schedule on, and tells of what it has missed."""
+        record, store, now = self.after, committer.store, committer.clock()
+        write = schedules.change(Write(), self.before, record)
+        if self.missed and (pipeline := store.pipelines.get(record.pipeline)):
+            for missed in self.missed:
+                told = (
+                    schedule_failed(
+                        pipeline, record.name, due=missed.last, reason=record.failure or "", now=now
+                    )
+                    if missed.reason is MissReason.FAILURE
+                    else schedule_missed(pipeline, record.name, missed, now)
+                )
+                store.notifications.add(write, told)
+        return write
 
     def logged(self, made: bool) -> bool:
         record = self.after
         for missed in self.missed if made else ():
-            why = record.failure if missed.reason is MissReason.FAILURE else f"{missed.reason}."
-            times = f"{counted(missed.count, 'time')} from {record.schedule.local(missed.first)}"
             where = {"pipeline": record.pipeline, "schedule": record.name}
-            logs.event("schedule.missed", f"Missed {times}: {why}", logging.WARNING, **where)
+            logs.event("schedule.missed", why_missed(record, missed), logging.WARNING, **where)
         return made

@@ -20,6 +20,15 @@ class MissReason(StrEnum):
     OVERLAP = "overlap"  # the previous execution had not ended
     FAILURE = "failure"  # the start was refused
 
+    @property
+    def cause(self) -> str:
+        """The reason in words that follow "because"."""
+        return {
+            "downtime": "no worker was running",
+            "overlap": "its previous execution had not ended",
+            "failure": "its start was refused",
+        }[self]
+
 
 @attrs.frozen
 class Missed:

@@ -4,14 +4,8 @@ from callstep.core.committer import Committer
 from callstep.core.pipelines import Pipelines
 from callstep.definition.values import Json
 from callstep.phrases import counted
-from callstep.store.schedules import Missed, MissReason, ScheduleRecord
+from callstep.store.schedules import Missed, ScheduleRecord
 from callstep.times import to_datetime
-
-_CAUSES = {
-    MissReason.DOWNTIME: "no worker was running",
-    MissReason.OVERLAP: "its previous execution had not ended",
-    MissReason.FAILURE: "its start was refused",
-}
 
 
 def schedule_state(record: ScheduleRecord) -> str:
@@ -31,7 +25,7 @@ def when_next(record: ScheduleRecord) -> str:
 def why_missed(record: ScheduleRecord, missed: Missed) -> str:
     first, last = map(record.schedule.local, (missed.first, missed.last))
     times = first if first == last else f"{counted(missed.count, 'time')} from {first} to {last}"
-    return f"Missed {times}, as {_CAUSES[missed.reason]}."
+    return f"Missed {times}, because {missed.reason.cause}."
 
 
 def schedule_json(record: ScheduleRecord) -> Json:
