@@ -126,11 +126,11 @@ def test_overlap_decides_about_a_time_at_which_the_last_execution_runs(
 
 
 def test_a_backfill_runs_in_order_one_at_a_time_and_does_not_cost_tonights_execution(kit):
-    pipeline = stored("10h")
+    pipeline = stored("9h")
     Client().backfill("p", "2026-12-20", "2026-12-22")
     ended = []
     for _ in range(4):
-        kit.advance("10h")
+        kit.advance("9h")
         ended += sorted(set(days("Succeeded")) - set(ended))
         assert sum(not it.queued for it in Client().executions("p", status="Executing")) <= 1
     assert (ended, missed(pipeline)) == ([20, 21, 22, 2], [])
