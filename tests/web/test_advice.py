@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from callstep import CeleryStep, Pipeline
 from callstep.aws.sqs import Received
 from callstep.runtime.reply_consumer import commit_replies
 from callstep.server import create_app
@@ -52,6 +53,12 @@ def test_a_job_that_nobody_takes_names_the_runners_command(stage, guest):
     id = stage.start(jobs())
     stage.wait(PATIENCE)
     assert all("callstep jobs --on" in text for text in texts(stage, guest, id, "train"))
+
+
+def test_a_task_that_does_not_answer_names_celerys_command(stage, guest):
+    id = stage.start(Pipeline("p", steps=[CeleryStep("add", "app.add", task_queue="gpu")]))
+    stage.wait(PATIENCE)
+    assert all("celery -A APP worker -Q gpu" in text for text in texts(stage, guest, id, "add"))
 
 
 def test_without_a_worker_that_is_the_only_advice(stage, guest):
