@@ -49,6 +49,8 @@ class Step:
     cap: int | None = None
     timeouts: dict = attrs.Factory(dict)  # seconds, by the definition's key
     most_attempts: int = 1
+    tolerated: int = 0  # failed items
+    on_failure: bool = False
 
     @property
     def calls_out(self):
@@ -62,14 +64,18 @@ class Graph:
     def __init__(self, random):
         self._random = random
         self.steps = {}
-        self._written = []
+        self._written, self._on_failure = [], False
         for _ in range(random.randint(2, 7)):
+            self._add_top_level()
+        main_steps, self._written, self._on_failure = self._written, [], True
+        for _ in range(random.choice([0, 0, 1, 3])):
             self._add_top_level()
         self.definition = json.dumps(
             {
                 "Version": "2020-12-01",
                 "Parameters": [{"Name": "P", "Type": "Integer"}],
-                "Steps": self._written,
+                "Steps": main_steps,
+                "OnFailure": self._written,
             }
         )
 
@@ -78,16 +84,19 @@ class Graph:
         stem, _, index = name.partition("-")
         return self.steps[stem], int(index) if index else None
 
-    def top_level(self, *kinds):
-        return [s for s in self.steps.values() if not s.loop and (not kinds or s.kind in kinds)]
+    def top_level(self, *kinds, on_failure=False):
+        """The main steps, or else the on-failure steps."""
+        steps = [s for s in self.steps.values() if not s.loop and s.on_failure == on_failure]
+        return [step for step in steps if not kinds or step.kind in kinds]
 
     def _chance(self, probability):
         return self._random.random() < probability
 
     def _add_top_level(self):
-        random, earlier, conditions = self._random, self.top_level(), self.top_level("Condition")
+        random, earlier = self._random, self.top_level(on_failure=self._on_failure)
+        conditions = [step for step in earlier if step.kind == "Condition"]
         kinds = ["Callback", "Lambda", "ForEach", "Condition", "Fail"]
-        [kind] = random.choices(kinds, [10, 3, 3, 3, 1 if earlier else 0])
+        [kind] = random.choices(kinds, [10, 3, 3, 3, 1 if earlier and not self._on_failure else 0])
         step = self._new(kind)
         if conditions and self._chance(0.6):
             condition, outcome = random.choice(conditions), self._chance(0.5)
@@ -108,6 +117,7 @@ class Graph:
     def _new(self, kind, loop=None):
         name = f"{kind.lower()}{len(self.steps)}"
         self.steps[name] = Step(name, kind, {"Name": name, "Type": kind}, loop)
+        self.steps[name].on_failure = self._on_failure
         return self.steps[name]
 
     def _depend(self, step, earlier, how_many):
@@ -131,6 +141,8 @@ class Graph:
             )
         elif loops and self._chance(0.6):
             step.values["all"] = self._gathered(step, random.choice(loops))
+        if step.on_failure:
+            step.values["why"] = self._why(random.choice(self.top_level()))
         written["Arguments"] = {name: value.written for name, value in step.values.items()}
         outputs = {"n": "Integer", "list": "Json"}
         if step.kind == "Lambda":
@@ -166,8 +178,12 @@ class Graph:
             self._depend(child, step.body, random.randint(0, 1))
             step.body.append(child)
         step.cap = random.choice([None, 1, 2])
+        step.tolerated = random.choice([0, 0, 1, 3])
+        score = {"Get": f"IterationOutput.{step.body[0].name}.OutputParameters['n']"}
         step.written["Arguments"] = {
             "IterableItems": items.written,
+            "ToleratedFailures": step.tolerated,
+            "Selector": {"Pick": "MaxBy", "Field": score},
             "ForEachBody": [child.written for child in step.body],
             **({"MaxConcurrency": step.cap} if step.cap else {}),
         }
@@ -215,6 +231,17 @@ class Graph:
             raise NoneRan
 
         return Value({"Callstep:OneOf": [choice.written for choice in choices]}, first_that_ran)
+
+    def _why(self, other):
+        paths = ["Execution.FailedStep", "Execution.FailureReason", f"Steps.{other.name}.Status"]
+        return Value(
+            [{"Get": path} for path in paths],
+            lambda view, index: [
+                view.head["failed_step"],
+                view.head["reason"],
+                view.status(other, None),
+            ],
+        )
 
     def _gathered(self, step, loop):
         step.dependencies.append((loop.name, "Completed"))

@@ -106,25 +106,30 @@ class Oracle:
             again = {
                 name: {"attempts": old["attempts"]} if "attempts" in old else {}
                 for name, old in before.steps.items()
-                if old.get("status") not in ("Succeeded", "Skipped") or before.is_outdated(name)
+                if before.is_repeated(name)
             }
             before = attrs.evolve(before, steps=before.steps | again)
-        after = self.views[id] = attrs.evolve(after, steps=before.steps | steps)
         stopping = before.state == "Stopping" or intent.verb == "stop"
+        was_fixed = "ending" in before.head and not retried
+        late = was_fixed and (before.stopped_late or (stopping and before.state != "Stopping"))
+        after = self.views[id] = attrs.evolve(after, steps=before.steps | steps, stopped_late=late)
+        self._check_fixed_ending(after, before.head if was_fixed else None)
         if stopping and before.state != "Stopping":
             for name in before.open_attempts():
                 token = before.steps[name]["attempts"][-1]["token"]
                 self._must_stop.add(token)
                 self._ledger.owe("is not stopped", token, self._world.now, "stopping")
         for name, record in steps.items():
-            self._check_step(after, name, before.steps.get(name, {}), record, stopping)
+            stopped = late if self._graph.locate(name)[0].on_failure else stopping
+            self._check_step(after, name, before.steps.get(name, {}), record, stopped)
         self._ledger.paid("has work left", id)
         if head.get("backlog_start", 0) < head.get("backlog_end", 0):
             self._ledger.owe("has work left", id, self._world.now)
             self._world.counts["commits that left work"] += 1
         self._check_caps(after)
         if after.ended and (retried or not before.ended):
-            self._check_ending(after, stopping)
+            self._check_ending(after, stopping and not late)
+            self._check_on_failure(after)
 
     def _serve(self, intent, verb, rule, what):
         self._require(intent.verb == verb, rule, f"{what} with no {verb}")
@@ -200,7 +205,9 @@ class Oracle:
         where, status, require = f"{view.head['id']}/{name}", new["status"], self._require
         attempted = len(new.get("attempts", [])) > new.get("earlier_attempts", 0)
         if status not in RAN:
-            if view.is_ready(step, index) and not (stopping or view.halted):
+            if view.is_ready(step, index) and not (
+                stopping or (view.halted and not step.on_failure)
+            ):
                 skipped = status == "Skipped" and self._expected(view, step, index) is NoneRan
                 require(skipped, "promise 1", f"{where} was ready, and is {status}")
         elif status == "Failed" and not (attempted or "loop" in new or step.kind == "Fail"):
@@ -208,6 +215,10 @@ class Oracle:
             limit = step.timeouts.get("Timeout", 28 * 86400) * 1000
             unreadable |= "lookup" in old and old["started_at"] + limit <= self._world.now
             require(unreadable, "promise 1", f"{where} was never sent: {new.get('reason')}")
+        elif status == "Failed" and "loop" in new:
+            failed = len(view.failed_items(step))
+            too_many = failed > step.tolerated or failed == new["loop"]["items"] > 0
+            require(too_many, "tolerated failures", f"{where} failed for {failed} of its items")
         elif status == "Succeeded":
             self._check_success(view, step, index, new, attempted)
 
@@ -216,16 +227,55 @@ class Oracle:
         if step.kind == "Condition":
             self._require(outputs == expected, "values", f"{step.name} gave {outputs}")
         elif step.kind == "ForEach":
-            positions = range(len(expected["items"]))
-            endings = {view.status(child, at) for child in step.body for at in positions}
-            done = endings <= {"Succeeded", "Skipped"}
-            self._require(done, "promise 1", f"{step.name} succeeded with children {endings}")
+            self._check_loop(view, step, len(expected["items"]), outputs)
         elif attempted:
             self._successes.append((step.name, expected, outputs))
         else:
             known = (step.name, expected, outputs) in self._successes
             self._require(known, "values", f"the cache gave {step.name} {outputs} for {expected}")
             self._world.counts["cache hits"] += 1
+
+    def _check_loop(self, view, step, items, outputs):
+        failed, rule = view.failed_items(step), "tolerated failures"
+        sound = [at for at in range(items) if at not in failed]
+        endings = {view.status(child, at) for child in step.body for at in sound}
+        done = endings <= {"Succeeded", "Skipped"}
+        self._require(done, "promise 1", f"{step.name} succeeded with children {endings}")
+        tolerated = not failed or (sound and len(failed) <= step.tolerated)
+        self._require(tolerated, rule, f"{step.name} succeeded, and its items {failed} failed")
+        scored = [at for at in sound if view.status(step.body[0], at) == "Succeeded"]
+        best = max(
+            scored, key=lambda at: view.record(step.body[0], at)["outputs"]["n"], default=None
+        )
+        self._require(outputs.get("Selected") == best, rule, f"{step.name} did not select {best}")
+        self._world.counts["loops that tolerated a failure"] += bool(failed)
+
+    def _check_fixed_ending(self, view, earlier_head):
+        """The ending is fixed after the last main step, and nothing but a retry changes it."""
+        head, id = view.head, view.head["id"]
+        if earlier_head:
+            same = all(head.get(it) == earlier_head.get(it) for it in ("ending", "reason"))
+            self._require(same, "on failure", f"{id} changed its ending or its reason")
+        elif "ending" in head:
+            endings = {view.status(step, None) for step in self._graph.top_level()}
+            self._require(endings <= SETTLED, "on failure", f"{id} fixed its ending too early")
+            culprit = view.steps.get(head.get("failed_step"), {}).get("status")
+            named = culprit == "Failed" or head["ending"] != "Failed"
+            self._require(named, "on failure", f"{id} blames a step that is {culprit}")
+
+    def _check_on_failure(self, view):
+        """Those that need no other have run if, and only if, the execution has ended Failed."""
+        for step in self._graph.top_level(on_failure=True):
+            status = view.status(step, None)
+            if view.state != "Failed":
+                fitting = {"Skipped"}
+            elif step.dependencies or step.branch or view.stopped_late:
+                fitting = SETTLED
+            else:
+                fitting = RAN
+            what = f"{view.head['id']} is {view.state}, and {step.name} is {status}"
+            self._require(status in fitting, "on failure", what)
+            self._world.counts["on-failure steps that ran"] += status in RAN
 
     def _expected(self, view, step, index):
         try:

@@ -5,7 +5,8 @@ import re
 import attrs
 
 from callstep.aws.consumer import QueueConsumer
-from callstep.engine import events, replies, retry, sweeps, triggers
+from callstep.engine import ending, events, replies, retry, sweeps, triggers
+from callstep.engine.kinds import foreach
 from callstep.runtime.transports import Performed
 from callstep.store.executions import ExecutionStore
 from callstep.store.set_aside import SetAsideStore
@@ -88,3 +89,16 @@ def lose_the_replies_of_what_is_set_aside(patch):
 def stop_only_the_first_page(patch):
     sweep = sweeps.sweep
     patch(sweeps, "sweep", lambda tx, work: work.number or sweep(tx, work))
+
+
+def end_without_the_on_failure_steps(patch):
+    patch(ending, "awaits_on_failure", lambda tx: False)
+
+
+def tolerate_one_failure_more(patch):
+    decide = foreach._ending
+
+    def overlook_one(record, step, loop):
+        return decide(record, step, attrs.evolve(loop, failed_items=max(0, loop.failed_items - 1)))
+
+    patch(foreach, "_ending", overlook_one)

@@ -28,6 +28,8 @@ def test_no_seed_breaks_a_promise_though_every_kind_of_fault_strikes():
         "attempts TimedOut",
         "executions set aside",
         "commits that left work",
+        "loops that tolerated a failure",
+        "on-failure steps that ran",
     ]
     assert [kind for kind in wanted if counts[kind] < 10] == []
 
@@ -47,6 +49,8 @@ def test_no_seed_breaks_a_promise_though_every_kind_of_fault_strikes():
         (sabotage.leave_tokens_behind, "no key is left"),
         (sabotage.lose_the_replies_of_what_is_set_aside, "promise 3"),
         (sabotage.stop_only_the_first_page, "stopping"),
+        (sabotage.end_without_the_on_failure_steps, "on failure"),
+        (sabotage.tolerate_one_failure_more, "tolerated failures"),
     ],
 )
 def test_broken_code_is_caught(break_the_code, rule, monkeypatch):

@@ -24,6 +24,7 @@ class View:
     parameter: int
     head: dict = attrs.Factory(dict)
     steps: dict = attrs.Factory(dict)
+    stopped_late: bool = False  # whether a stop came after the main steps had settled
 
     @property
     def state(self):
@@ -43,7 +44,13 @@ class View:
     def status(self, step, index):
         return self.record(step, index).get("status", "Pending")
 
+    def failed_items(self, loop):
+        items = range(self.record(loop, None)["loop"]["items"])
+        return {at for at in items for child in loop.body if self.status(child, at) == "Failed"}
+
     def is_ready(self, step, index):
+        if step.on_failure and self.head.get("ending") != "Failed":
+            return False
         if step.loop and not self.is_ready(step.loop, None):
             return False
         if step.branch:
@@ -54,6 +61,15 @@ class View:
             self.status(self.graph.steps[name], index) in _SATISFIED_BY[trigger]
             for name, trigger in step.dependencies
         )
+
+    def is_repeated(self, name):
+        """Whether a retry runs the step again. A ForEach that is kept keeps its failed children."""
+        step, index = self.graph.locate(name)
+        if step.on_failure or (step.loop and self.is_outdated(step.loop.name)):
+            return True
+        if step.loop and self.status(step.loop, None) == "Succeeded":
+            return False
+        return self.status(step, index) not in ("Succeeded", "Skipped") or self.is_outdated(name)
 
     def is_outdated(self, name):
         """Whether a retry must repeat the step, since something that it depends on runs again."""
