@@ -178,7 +178,7 @@ class Graph:
             self._depend(child, step.body, random.randint(0, 1))
             step.body.append(child)
         step.cap = random.choice([None, 1, 2])
-        step.tolerated = random.choice([0, 0, 1, 3])
+        step.tolerated = random.choice([0, 1, 3])
         score = {"Get": f"IterationOutput.{step.body[0].name}.OutputParameters['n']"}
         step.written["Arguments"] = {
             "IterableItems": items.written,

@@ -198,6 +198,8 @@ class StepRecord:
     stops: int = 0  # how many of its execution's stops it has taken into account
     retries: int = 0  # how often its execution had been retried when it settled
     handled: bool = False  # whether its failure has set off another step
+    # In the first child of an unfinished item, if failures are tolerated: its children, by status.
+    item_ended: dict[str, int] | None = None
     loop: Loop | None = None  # set for a ForEach that has its items
     history: list[HistoryEntry] = attrs.Factory(list)  # oldest first
 

@@ -197,9 +197,5 @@ def items_key(loop: str, index: int) -> str:
     return f"items:{loop}:{index // ITEMS_PER_PAGE}"
 
 
-def item_progress_key(loop: str, index: int) -> str:
-    return f"item-progress:{loop}:{index}"
-
-
 def backlog_key(page: int) -> str:
     return f"backlog:{page}"

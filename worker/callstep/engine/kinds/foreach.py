@@ -12,7 +12,7 @@ from callstep.engine import retry, triggers
 from callstep.engine.kinds import Behaviour
 from callstep.engine.records import Loop, StepRecord, StepStatus
 from callstep.engine.resolver import Resolver, read_output
-from callstep.engine.transaction import ITEMS_PER_PAGE, Transaction, item_progress_key, items_key
+from callstep.engine.transaction import ITEMS_PER_PAGE, Transaction, items_key
 from callstep.errors import InvalidInput
 from callstep.phrases import counted, quoted, shortened
 
@@ -77,13 +77,13 @@ def _reopen_item(tx: Transaction, body: list[PlannedStep], loop: Loop, index: in
     ahead = range(index, min(loop.items, index - index % page + page))
     tx.load(instance_name(each.name, at) for at in ahead for each in body)
     resets, first = retry.plan_resets(tx, body, index, loop.valid_from)
+    for work in resets:
+        retry.reset(tx, work)
     again = {work.step for work in resets}
     for each in body:
         if (name := instance_name(each.name, index)) not in again:
             tx.steps_searched += 1
             count_child(tx, tx.step(name), each, index)
-    for work in resets:
-        retry.reset(tx, work)
     tx.ready += first
 
 
@@ -112,12 +112,12 @@ def _count_item(
     """Count an item once its last child has settled. One that failed cannot be selected."""
     ended = Counter({status.value: 1})
     if len(step.body) > 1:
-        key = item_progress_key(step.name, index)
-        ended.update(tx.value(key, required=False))
-        if ended.total() < len(step.body):
-            tx.keep(key, dict(ended))
+        root = next(name for name in step.body if not tx.plan.steps[name].upstream)
+        first = tx.save(tx.step(instance_name(root, index)))
+        ended.update(first.item_ended or {})
+        first.item_ended = dict(ended) if ended.total() < len(step.body) else None
+        if first.item_ended:
             return
-        tx.keep(key, None)
     if ended[StepStatus.FAILED]:
         loop.failed_items += 1
         return
