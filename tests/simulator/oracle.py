@@ -126,10 +126,19 @@ class Oracle:
         if head.get("backlog_start", 0) < head.get("backlog_end", 0):
             self._ledger.owe("has work left", id, self._world.now)
             self._world.counts["commits that left work"] += 1
+        else:
+            self._check_stop_is_done(after)
         self._check_caps(after)
         if after.ended and (retried or not before.ended):
             self._check_ending(after, stopping and not late)
             self._check_on_failure(after)
+
+    def _check_stop_is_done(self, view):
+        """With no work left, a stop has reached every attempt that was open when it came."""
+        for name in view.open_attempts():
+            known = self._ledger.attempts[token := view.steps[name]["attempts"][-1]["token"]]
+            reached = known.called_off or token not in self._must_stop
+            self._require(reached, "stopping", f"the stop has left out {known}")
 
     def _serve(self, intent, verb, rule, what):
         self._require(intent.verb == verb, rule, f"{what} with no {verb}")
