@@ -50,11 +50,13 @@ def test_a_success_counts_though_its_execution_fails_or_still_runs():
     assert seen(scene) == 0.5
 
 
-def test_the_execution_that_started_later_counts_whichever_ends_later():
-    scene = Scene(DEPLOY, READ).start().advance("1s")
+def test_the_execution_that_started_later_counts_whichever_ends_later(store_settings):
+    where = {"store_url": store_settings.store_url, "namespace": store_settings.namespace}
+    scene = Scene(DEPLOY, READ, **where).start().advance("1s")
     earlier = scene.id
     deployed(scene, 2).id = earlier
     assert seen(scene.succeed("deploy", score=1)) == 2
+    scene.worker.committer.store.close()
 
 
 def test_an_execution_never_reads_its_own_success():

@@ -408,3 +408,15 @@ def test_a_box_of_the_graph_shows_its_status_and_duration_whole(stage, guest, to
     id = stage.start(chain(1))
     stage.wait(took), stage.reply(id, "s0")
     assert f">Succeeded · {spoken(took)}<" in guest.open(f"/executions/{id}").html
+
+
+def test_an_on_failure_step_is_shown_before_and_after_its_turn(stage, guest):
+    alert = call("alert", depends_on=[StepDependency("work", TriggerCondition.FAILED)])
+    id = stage.start(Pipeline("p", steps=[call("work")], on_failure=[alert, call("log")]))
+    page = guest.open(f"/executions/{id}")
+    assert "on failure" in page.text
+    [link, *_] = page.links("alert")
+    assert "Runs if the execution fails." in guest.open(link).text
+    stage.reply(id, "work", "Failed", reason="No data.")
+    assert "Waits for a reply" in guest.open(link).text
+    assert "No data." in guest.open(f"/executions/{id}").text
