@@ -190,3 +190,17 @@ def test_an_allowed_secret_reaches_a_child_and_not_the_hosts_log(
     assert player.outcome(asked).status == "Succeeded"
     log = (tmp_path / "log").read_text()
     assert ("got <secret>" in log, "hunter2" in log) == (True, False)
+
+
+def test_a_deploy_that_moves_a_link_changes_no_child(player, start, tmp_path):
+    for release in ("one", "two"):
+        (tmp_path / release).mkdir()
+        (tmp_path / release / "jobs.py").write_text(JOBS.replace('"pid"', repr(release)))
+    (link := tmp_path / "current").symlink_to("one")
+    (tmp_path / "go").touch()
+    first = player.ask("wait")
+    start(f"{link}/jobs.py", "--max-jobs-per-child", "1")
+    player.outcome(first)
+    link.unlink()
+    link.symlink_to("two")
+    assert list(player.outcome(player.ask("wait")).outputs) == ["one"]

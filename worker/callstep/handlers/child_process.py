@@ -99,7 +99,7 @@ class ChildProcess:
             )
             exits.enter_context(guard)
             exits.callback(guard.kill)
-            self.jobs.send((scratch, setup))
+            self._unsent: tuple[str, ChildSetup] | None = scratch, setup
             self._exits = exits.pop_all()
         assert self._process.stdout
         assert self._process.stderr
@@ -114,6 +114,12 @@ class ChildProcess:
     @property
     def is_alive(self) -> bool:
         return self._process.poll() is None
+
+    def send_setup(self) -> None:
+        """Have it load the handlers, once. With much code, this waits for its Python to start."""
+        unsent, self._unsent = self._unsent, None
+        if unsent:
+            self.jobs.send(unsent)
 
     def wait_for_message(self, seconds: float, log: JobLog | None) -> bool:
         """Read its output meanwhile. Say whether `jobs` can be read, which may be at its end."""

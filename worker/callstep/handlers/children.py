@@ -48,7 +48,8 @@ class ChildPool:
     def start(self) -> None:
         """Start one child now, so that the first job need not wait for its imports."""
         with self._changed, suppress(OSError):  # The first job then reports it.
-            self._idle.append(ChildProcess(self._setup))
+            self._idle.append(child := ChildProcess(self._setup))
+            child.send_setup()
 
     def run(
         self, job: Job, queue_url: str, kill_after: float, secrets: SecretReader | None = None
@@ -138,6 +139,7 @@ class ChildPool:
         """See a job through. None means that its child has died, or is to be killed."""
         is_sent = is_told = False
         with suppress(EOFError, OSError):
+            child.send_setup()
             while time.monotonic() < job.stop_requested_at + kill_after:
                 if child.is_ready and not is_sent:
                     child.drain()  # That belongs to no job.
