@@ -1,6 +1,5 @@
 """`callstep serve` and `callstep dev`."""
 
-import logging
 import os
 import shlex
 import signal
@@ -8,7 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
     from callstep.handlers.handler import AnyHandler
     from callstep.jobs.launcher import Launcher
 
-_MOST_CONNECTIONS, _SPARE_CONNECTIONS = 1000, 50
 _RELOAD_SECONDS = 0.3
 
 _port_option = click.option(
@@ -99,53 +97,21 @@ def serve(
 
     Point AWS_ENDPOINT_URL_SAGEMAKER at it. Executions move only while `callstep worker` runs too.
     """
-    from waitress.server import create_server
-
-    from callstep.api.endpoint import MAX_BODY_BYTES
+    from callstep.api.http_server import make_server
     from callstep.server import create_app, prepare
 
     settings, host = Settings.load(), host.strip("[]")
     logs.configure(settings.log_format, settings.log_level)
-    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # It warns of each waiting request.
     access = _access(settings, host, token_replies, allowed_hosts)
     committer = open_configured(settings, check=False)
     app = create_app(committer, access)
     prepare(app, committer)
-    proxy: dict[str, Any] = {
-        "trusted_proxy": trusted_proxy,
-        "trusted_proxy_headers": "x-forwarded-for x-forwarded-proto",
-    }
     with listen(host, port) as listener, _until_signalled():
-        server = create_server(
-            app,
-            sockets=[listener],
-            threads=threads,
-            ident="callstep",
-            max_request_body_size=MAX_BODY_BYTES,
-            connection_limit=_MOST_CONNECTIONS,
-            asyncore_use_poll=True,
-            **(proxy if trusted_proxy else {}),
-        )
-        _make_room_on_accept(server)
+        server = make_server(app, listener, threads, trusted_proxy)
         whom = f"the keys in {settings.keys_file}" if access.keys else "this machine, with no keys"
         logs.event("server.started", f"Serving {url_of(listener)} to {whom}.")
         server.run()
     logs.event("server.exited", "Shut down.")
-
-
-def _make_room_on_accept(server: Any) -> None:
-    """Close the longest idle connections near the limit, so that they cannot lock others out."""
-    accept = server.handle_accept
-
-    def make_room_and_accept() -> None:
-        channels = [each for each in server.active_channels.values() if not each.will_close]
-        if len(channels) >= _MOST_CONNECTIONS - _SPARE_CONNECTIONS:
-            idle = (each for each in channels if not (each.requests or each.total_outbufs_len))
-            for channel in sorted(idle, key=lambda each: each.last_activity)[:_SPARE_CONNECTIONS]:
-                channel.will_close = True
-        accept()
-
-    server.handle_accept = make_room_and_accept
 
 
 def _access(

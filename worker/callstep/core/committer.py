@@ -15,6 +15,7 @@ import attrs
 
 from callstep import logs
 from callstep.clock import Clock, wall_clock
+from callstep.core.group_commit import GroupCommit
 from callstep.core.notifications import has_ended, notifications_of
 from callstep.definition.plan import Plan
 from callstep.engine.events import Event, Start, StepEvent, Stop, TimerFired, apply
@@ -23,6 +24,7 @@ from callstep.engine.replies import Verdict
 from callstep.engine.tasks import OutboxTask
 from callstep.engine.transaction import Budget, Transaction
 from callstep.errors import Damaged, DefinitionError, InvalidInput, NotFound, Unreachable
+from callstep.messages import Reply
 from callstep.settings import Settings
 from callstep.store import StateStore
 from callstep.store.backend import Write
@@ -99,6 +101,10 @@ class Committer:
     budget: Budget = attrs.Factory(Budget)  # of one execution in one commit
     # Where nothing runs in the background, as in the test kit, `wait()` has this do the work.
     before_wait: Callable[[str], object] | None = None
+    # Replies that come by HTTP or from Python, each with its `refuse_bad_outputs`.
+    replies: GroupCommit[tuple[Reply, bool], tuple[Verdict, ExecutionRecord]] = attrs.field(
+        factory=GroupCommit, init=False
+    )
     # Threads of one process take turns on an execution, which is cheaper than conflicting.
     _turns: list[threading.Lock] = attrs.Factory(
         lambda: [threading.Lock() for _ in range(_STRIPES)]

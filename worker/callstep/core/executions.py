@@ -257,26 +257,42 @@ class Executions:
             raise InvalidInput(f"The outputs cannot be written as JSON: {error}") from None
         if size > MAX_MESSAGE_BYTES:
             raise InvalidInput(too_large("The reply", size))
-        known = (
-            TOKEN.fullmatch(reply.token)
-            and self.committer.store.executions.locate([reply.token])[0]
-        )
-        if not known:
-            self.committer.store.require_same()
-            raise NotFound("No step has this token.")
-        id, step = known
-        event = ReplyReceived(id, step, reply, refuse_bad_outputs)
-        verdict, execution = self.committer.commit_one(event)
-        assert verdict is not None
-        if verdict is Verdict.CONFLICTING:
-            raise Conflict(f"Step '{step}' has already accepted another outcome for this token.")
-        return verdict, execution
+        return self.committer.replies.run((reply, refuse_bad_outputs), self._commit_replies)
 
     def token_of(self, execution: str, step: str) -> str:
         """Give the live token of a waiting step."""
         if (record := self.step(execution, step)).open_attempt is None:
             raise Conflict(f"Step '{step}' is not waiting for a reply; it is {record.status}.")
         return record.open_attempt.token
+
+    def _commit_replies(
+        self, replies: list[tuple[Reply, bool]]
+    ) -> list[tuple[Verdict, ExecutionRecord] | Exception]:
+        store = self.committer.store
+        tokens = [reply.token for reply, _ in replies if TOKEN.fullmatch(reply.token)]
+        steps = dict(zip(tokens, store.executions.locate(tokens), strict=True))
+        events = {
+            position: ReplyReceived(*step, reply, refuse_bad_outputs)
+            for position, (reply, refuse_bad_outputs) in enumerate(replies)
+            if (step := steps.get(reply.token))
+        }
+        if len(events) < len(replies):
+            store.require_same()
+        committed = self.committer.commit(list(events.values()))
+        verdicts = dict(zip(events, committed.results, strict=True))
+
+        def outcome(position: int) -> tuple[Verdict, ExecutionRecord] | Exception:
+            if (event := events.get(position)) is None:
+                return NotFound("No step has this token.")
+            if (verdict := verdicts[position]) is Verdict.CONFLICTING:
+                return Conflict(
+                    f"Step '{event.step}' has already accepted another outcome for this token."
+                )
+            if isinstance(verdict, Exception):
+                return verdict
+            return verdict, committed.executions[event.execution]
+
+        return [outcome(position) for position in range(len(replies))]
 
     def _reset_outdated_children(
         self, head: ExecutionRecord, records: dict[str, StepRecord], lenient: bool
