@@ -1,6 +1,7 @@
 """`POST /`: finds out who calls, checks the request, and runs the operation that it names."""
 
 import logging
+import random
 import re
 import uuid
 from collections.abc import Callable
@@ -206,7 +207,8 @@ def error_response(error: Exception) -> Response:
 
 
 def _response(body: Json, status: int = 200) -> Response:
-    headers = {"x-amzn-RequestId": str(uuid.uuid4())}
+    # It is no secret, and uuid4's system call would hand the GIL to another thread.
+    headers = {"x-amzn-RequestId": str(uuid.UUID(int=random.getrandbits(128), version=4))}
     return Response(
         jsontext.dumps(body), status, headers, content_type="application/x-amz-json-1.1"
     )

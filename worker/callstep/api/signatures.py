@@ -10,6 +10,7 @@ import attrs
 from werkzeug.wrappers import Request
 
 from callstep.api.errors import denied
+from callstep.aws.direct import signing_key
 from callstep.times import MINUTE, from_datetime, spoken
 
 MOST_SKEW = 5 * MINUTE
@@ -58,10 +59,8 @@ class RequestSignature:
     def verify(self, request: Request, body: bytes, secret: str) -> None:
         canonical = _canonical(request, self.signed_headers, body)
         lines = [_ALGORITHM, request.headers["X-Amz-Date"], self.scope, _sha256(canonical)]
-        key = f"AWS4{secret}".encode()
-        for part in [*self.scope.split("/"), "\n".join(lines)]:
-            key = hmac.digest(key, part.encode(), "sha256")
-        if not hmac.compare_digest(key.hex(), self.digest):
+        expected = hmac.new(signing_key(secret, self.scope), "\n".join(lines).encode(), "sha256")
+        if not hmac.compare_digest(expected.hexdigest(), self.digest):
             raise _invalid(
                 "The signature does not match. Check the key's secret, and that no proxy changes "
                 "the Host header or the path."

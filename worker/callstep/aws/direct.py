@@ -103,7 +103,7 @@ def signed_headers(
     canonical = f"POST\n{path}\n\n{lines}\n{names}\n{hashlib.sha256(body).hexdigest()}"
     scope = f"{moment[:8]}/{region}/sqs/aws4_request"
     text = f"AWS4-HMAC-SHA256\n{moment}\n{scope}\n{hashlib.sha256(canonical.encode()).hexdigest()}"
-    signature = hmac.new(_signing_key(keys.secret_key, scope), text.encode(), "sha256").hexdigest()
+    signature = hmac.new(signing_key(keys.secret_key, scope), text.encode(), "sha256").hexdigest()
     headers["Authorization"] = (
         f"AWS4-HMAC-SHA256 Credential={keys.access_key}/{scope}, "
         f"SignedHeaders={names}, Signature={signature}"
@@ -119,7 +119,7 @@ def _host_and_path(url: str) -> tuple[str, str]:
 
 
 @functools.lru_cache(16)
-def _signing_key(secret: str, scope: str) -> bytes:
+def signing_key(secret: str, scope: str) -> bytes:
     key = f"AWS4{secret}".encode()
     for part in scope.split("/"):
         key = hmac.digest(key, part.encode(), "sha256")
