@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 from contextlib import closing
+from functools import partial
 
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
@@ -18,7 +19,7 @@ from .on_callstep import Callstep
 from .profiles import profiled
 from .workloads import Workload, WrongResult
 
-CONNECTIONS = 8
+FEW_CONNECTIONS, MANY_CONNECTIONS = 8, 32
 _LENGTH = re.compile(rb"(?i)content-length: (\d+)")
 _HEADERS = {
     "Content-Type": "application/x-amz-json-1.1",
@@ -27,16 +28,16 @@ _HEADERS = {
 
 
 def http_replies(report, plan):
-    """Each round answers one step of every execution. The first is the warm-up."""
-    rounds = 1 + plan.slow_repeats + bool(plan.profiles)
+    """Each round answers one step of every execution. The worker sends the requests that follow."""
+    rounds = 2 * (1 + plan.slow_repeats) + bool(plan.profiles)
     workload = Workload("http", "chain", rounds, plan.http_replies)
     key, port = Credentials("bench", secrets.token_hex(20)), free_port()
 
-    def answer_all():
+    def answer_all(connections):
         # Signed beforehand, since a boto3 client would take the cores that the server needs.
         replies = [_signed(each, key, port) for each in _receive(callstep, workload.executions)]
         with timed(len(replies), callstep.processes) as sample:
-            asyncio.run(_post_all(port, iter(replies)))
+            asyncio.run(_post_all(port, iter(replies), connections))
         return sample
 
     with Callstep(handlers=False) as callstep:
@@ -47,15 +48,20 @@ def http_replies(report, plan):
         callstep.spawn("server", command, callstep.env)
         eventually(lambda: is_listening(port), what="the server to listen")
         executions = callstep.start(workload)
-        series = interleaved({"http": answer_all}, plan.slow_repeats)["http"]
+        counts = FEW_CONNECTIONS, MANY_CONNECTIONS
+        series = interleaved({n: partial(answer_all, n) for n in counts}, plan.slow_repeats)
         if plan.profiles:
             with profiled(report, plan, "http", callstep):
-                answer_all()
+                answer_all(MANY_CONNECTIONS)
         callstep.finish(executions)
         callstep.check(workload, executions)
-    report.timing("HTTP replies", callstep.name, series)
-    what = f"Signed replies through `callstep serve`, on {CONNECTIONS} connections"
-    report.at_least(what, series.rate, 1000, " a second")
+    for count in counts:
+        report.timing("HTTP replies", f"Callstep, {count} connections", series[count])
+        what = f"Signed replies through `callstep serve`, on {count} connections"
+        if count == MANY_CONNECTIONS:
+            report.at_least(what, series[count].rate, 1000, " a second")
+        else:
+            report.figure(what, f"{series[count].rate:,.0f} a second")
 
 
 def _receive(callstep, count):
@@ -86,7 +92,7 @@ def _signed(request, key, port):
     return "\r\n".join(lines).encode() + body
 
 
-async def _post_all(port, replies):
+async def _post_all(port, replies, connections):
     """Each connection sends a reply, and waits for the answer before it sends another."""
 
     async def post():
@@ -100,4 +106,4 @@ async def _post_all(port, replies):
                     raise WrongResult(f"A reply was answered with {head + body}")
 
     async with asyncio.timeout(DEADLINE_SECONDS):
-        await asyncio.gather(*(post() for _ in range(CONNECTIONS)))
+        await asyncio.gather(*(post() for _ in range(connections)))

@@ -56,7 +56,7 @@ FULL = Plan(
     short=1000,
     waiting=1_000_000,
     idle_seconds=10,
-    http_replies=2000,
+    http_replies=1000,
 )
 QUICK = Plan(
     repeats=1,

@@ -1,5 +1,6 @@
 """`callstep serve` and `callstep dev`."""
 
+import gc
 import os
 import shlex
 import signal
@@ -71,7 +72,7 @@ _port_option = click.option(
 @click.option(
     "--threads",
     type=click.IntRange(1, 256),
-    default=8,
+    default=32,
     show_default=True,
     help="How many requests are answered at once.",
 )
@@ -110,6 +111,7 @@ def serve(
         server = make_server(app, listener, threads, trusted_proxy)
         whom = f"the keys in {settings.keys_file}" if access.keys else "this machine, with no keys"
         logs.event("server.started", f"Serving {url_of(listener)} to {whom}.")
+        gc.freeze()  # Otherwise each full collection walks all that was imported.
         server.run()
     logs.event("server.exited", "Shut down.")
 

@@ -11,57 +11,58 @@ Result = TypeVar("Result")
 
 
 @attrs.define(eq=False)
-class _Place(Generic[Item, Result]):
+class _Waiter(Generic[Item, Result]):
     item: Item
+    wake: threading.Condition  # its own, so that no other thread is woken for nothing
     outcome: Result | Exception | None = None  # None until it is committed
 
 
 class GroupCommit(Generic[Item, Result]):
-    """One caller at a time commits, with the items of all who wait. None waits to fill a group."""
+    """The first in line commits the items of all who are in line. It never waits for more."""
 
     def __init__(self) -> None:
-        self._waiting: list[_Place[Item, Result]] = []
-        self._is_busy = False
-        self._changed = threading.Condition(threading.Lock())
+        self._line: list[_Waiter[Item, Result]] = []
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._line)
 
     def run(
         self, item: Item, commit: Callable[[list[Item]], Sequence[Result | Exception]]
     ) -> Result:
         """Give the item's result, or raise its error. `commit` gives one of those for each item."""
-        place: _Place[Item, Result] = _Place(item)
-        if group := self._join(place):
-            self._commit(group, commit)
-        if isinstance(place.outcome, Exception):
-            raise place.outcome
-        assert place.outcome is not None
-        return place.outcome
-
-    def _join(self, place: _Place[Item, Result]) -> list[_Place[Item, Result]]:
-        """Wait, and give the group to commit; or none, if another caller has committed this."""
-        with self._changed:
-            self._waiting.append(place)
-            try:
-                self._changed.wait_for(lambda: place.outcome is not None or not self._is_busy)
-            finally:
-                self._waiting = [other for other in self._waiting if other is not place]
-            if place.outcome is not None:
-                return []
-            group, self._waiting, self._is_busy = [place, *self._waiting], [], True
-            return group
+        own: _Waiter[Item, Result] = _Waiter(item, threading.Condition(self._lock))
+        group = []
+        try:
+            with self._lock:
+                self._line.append(own)
+                own.wake.wait_for(lambda: own.outcome is not None or self._line[0] is own)
+                group = list(self._line) if own.outcome is None else []
+            if group:
+                self._commit(group, commit)
+        finally:
+            self._leave(own, group)
+        if isinstance(own.outcome, Exception):
+            raise own.outcome
+        assert own.outcome is not None
+        return own.outcome
 
     def _commit(
         self,
-        group: list[_Place[Item, Result]],
+        group: list[_Waiter[Item, Result]],
         commit: Callable[[list[Item]], Sequence[Result | Exception]],
     ) -> None:
         try:
-            for place, outcome in zip(group, commit([it.item for it in group]), strict=True):
-                place.outcome = outcome
+            outcomes = commit([waiter.item for waiter in group])
         except Exception as error:
-            for place in group:
-                place.outcome = error
-        finally:
-            # After a Ctrl-C, the others have no outcome and so commit their own.
-            with self._changed:
-                self._is_busy = False
-                self._changed.notify_all()
+            outcomes = [error] * len(group)
+        for waiter, outcome in zip(group, outcomes, strict=True):
+            waiter.outcome = outcome
+
+    def _leave(self, own: _Waiter[Item, Result], group: list[_Waiter[Item, Result]]) -> None:
+        """After a Ctrl-C, those without an outcome stay in line, and the next one commits."""
+        with self._lock:
+            if group or own in self._line:
+                self._line = [it for it in self._line if it is not own and it.outcome is None]
+                for waiter in [*self._line[:1], *group]:
+                    waiter.wake.notify()
