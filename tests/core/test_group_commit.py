@@ -37,7 +37,9 @@ def executions(committer):
 
 
 def replier(executions, token, value):
+    """A value of None fails the step."""
     reply = Reply(token, ReplyStatus.SUCCEEDED, outputs={"value": value})
+    reply = Reply(token, ReplyStatus.FAILED) if value is None else reply
     return lambda: executions.reply(reply, refuse_bad_outputs=True)
 
 
@@ -46,7 +48,7 @@ def test_replies_that_arrive_together_share_a_write_and_keep_their_own_answers(
 ):
     ids = [executions.start("p").id for _ in range(3)]
     one, two, three = (executions.token_of(id, "step") for id in ids)
-    said = [(one, 1), ("unknown123", 0), (one, 1), (one, 9), (two, "text"), ("?", 0), (three, 3)]
+    said = [(one, 1), ("unknown123", 0), (one, 1), (one, None), (two, "x"), ("?", 0), (three, 3)]
     writes, write = [], committer.store.backend.write
     monkeypatch.setattr(committer.store.backend, "write", lambda it: writes.append(it) or write(it))
 
