@@ -14,6 +14,7 @@ from callstep import (
     Pipeline,
     WaitStep,
 )
+from callstep.core.pipelines import PipelineDetails, Pipelines
 from callstep.definition.compiler import check_definition
 from callstep.drawing.mermaid import draw_mermaid
 from callstep.engine.transaction import Budget
@@ -116,6 +117,18 @@ def test_a_loop_among_them_runs_all_its_items_again_after_a_retry():
     scene = Scene(TRAIN, on_failure=[tell]).start().fail("train").finish()
     assert scene.retry().fail("train", "again").waiting == ["page-0", "page-1"]
     assert scene["page-1"].arguments["why"].endswith("again")
+
+
+def test_an_execution_keeps_its_turn_until_they_have_ended():
+    scene = Scene(TRAIN)
+    text = Pipeline("play", steps=[TRAIN], on_failure=[ALERT], max_active_executions=1).definition()
+    Pipelines(scene.worker.committer).upsert("play", text, PipelineDetails())
+    first, second = scene.start().id, scene.start().id
+    scene.id = first
+    scene.fail("train").advance("1min")
+    assert scene.operations.get(second).is_queued
+    scene.finish().advance("1min").id = second
+    assert scene.waiting == ["train"]
 
 
 def test_they_follow_a_rerun_that_fails_and_cannot_be_selected(scene):

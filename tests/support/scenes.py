@@ -53,7 +53,7 @@ class Scene:
             artifact_exists=self.artifacts.__contains__,
             digest_artifacts=lambda uris: "unchanged",
         )
-        self.worker = InlineWorker(Settings(**settings), transports, lambda: False)
+        self.worker = InlineWorker(Settings(**settings), transports, lambda: False, None)
         self.operations = Executions(self.worker.committer)
         self.upsert(*steps, parameters=parameters, on_failure=on_failure)
 
