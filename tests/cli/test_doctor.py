@@ -129,3 +129,24 @@ def test_a_delayed_reply_queue_fails_and_a_low_receive_count_warns(healthy, moto
         ("failed", "replies delays replies by 9 s"),
         ("warning", "few has a maxReceiveCount of 3"),
     ]
+
+
+def test_events_that_no_worker_will_send_fail_it_and_lost_ones_are_a_warning(healthy, monkeypatch):
+    def of_events(code):
+        checks = data("doctor", "--no-queues", code=code)["checks"]
+        return [f"{it['result']}: {it['message']}" for it in checks if it["subject"] == "events"]
+
+    report_worker(healthy)
+    monkeypatch.setenv("CALLSTEP_EVENTS_URL", "https://hooks.example.com/a")
+    [unused] = of_events(code=0)
+    assert unused.startswith("warning: CALLSTEP_EVENTS_URL is set here, but no worker has it.")
+
+    notifications, now = healthy.store.notifications, healthy.clock()
+    notifications.register(["webhook-1"], now - 600_000)
+    started(healthy, sales())
+    started(healthy, sales())
+    notifications.distribute()
+    notifications.trim("webhook-1", most=1, before=0, now=now)
+    waiting, lost = of_events(code=1)
+    assert waiting.startswith("failed: webhook-1 has 1 event waiting, and no running worker has it")
+    assert lost.startswith("warning: webhook-1 (address 1 of CALLSTEP_EVENTS_URL) has lost 1 event")

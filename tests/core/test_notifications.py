@@ -121,12 +121,12 @@ def test_tokens_and_tickets_in_a_reason_are_masked():
         pipeline.upsert()
         execution = pipeline.start()
         own, other = (kit.token(execution, step) for step in ("train", "sign"))
-        reason = f"Unexpected:\n{own}, {other} and callstep.1.WyJzZWNyZXQiXQ"
+        reason = f"Unexpected:\n{own}, a%20{other} and callstep.1.WyJzZWNyZXQiXQ"
         boto3.client("sagemaker").send_pipeline_execution_step_failure(
             CallbackToken=own, FailureReason=reason
         )
         failed = kit.events[-1]
-    assert failed["detail"]["failureReason"] == "Unexpected:\n[token], [token] and <ticket>"
+    assert failed["detail"]["failureReason"] == "Unexpected:\n[token], a%20[token] and <ticket>"
     assert not any(secret in json.dumps(failed) for secret in (own, other, "JzZWNyZXQ"))
 
 

@@ -7,6 +7,7 @@ import attrs
 from callstep.aws.consumer import QueueConsumer
 from callstep.engine import ending, events, replies, retry, sweeps, triggers
 from callstep.engine.kinds import foreach
+from callstep.runtime import notifier
 from callstep.runtime.transports import Performed
 from callstep.store.executions import ExecutionStore
 from callstep.store.set_aside import SetAsideStore
@@ -102,3 +103,8 @@ def tolerate_one_failure_more(patch):
         return decide(record, step, attrs.evolve(loop, failed_items=max(0, loop.failed_items - 1)))
 
     patch(foreach, "_ending", overlook_one)
+
+
+def take_a_failed_delivery_for_done(patch):
+    call = notifier._call
+    patch(notifier, "_call", lambda *given: [None for _ in call(*given)])

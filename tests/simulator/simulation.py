@@ -25,6 +25,7 @@ from tests.simulator.graphs import Graph
 from tests.simulator.handlers import Handlers
 from tests.simulator.ledger import Ledger
 from tests.simulator.oracle import Oracle
+from tests.simulator.receiver import Listener
 from tests.simulator.workers import WorkerProcess
 from tests.simulator.world import Broken, World
 
@@ -73,7 +74,7 @@ class Simulation:
         pipeline = PipelineRecord(name=PIPELINE, arn=arn, created_at=0, modified_at=0)
         version = VersionRecord(number=1, definition=definition, created_at=0)
         store.pipelines.save(None, pipeline, version, graph.definition)
-        store.notifications.register([], world.now)
+        self.listener = Listener(world, store)
         # Compiling again in every process would take most of a seed's time.
         self.compiled = graph.definition, store.pipelines.plan(PIPELINE, definition)
         self.ledger = Ledger(world)
@@ -147,6 +148,7 @@ class Simulation:
     def store_changed(self, write=None):
         self._store_due = None
         if write:
+            self.listener.committed(write)
             self._tables.update(table for table, _, _ in write.put + write.put_latest)
             self._indexes.update(index for index, _, _ in write.rank)
 
@@ -200,6 +202,8 @@ class Simulation:
         self._store.dead_letters.clear()
         self.world.now += 2 * DAY
         maintenance.remove_expired(self._keeper)
+        self.listener.check_all_told(self._keeper)
+        self._tables.discard(keys.RECEIVERS)
         left = [table for table in self._tables if self.backend.read_table(table)]
         left += [index for index in self._indexes if self.backend.count(index)]
         self.world.require(not left, "no key is left", f"{sorted(left)} outlived the pipeline")

@@ -25,6 +25,7 @@ def test_no_seed_breaks_a_promise_though_every_kind_of_fault_strikes():
         *FAULTS,
         "writes refused as outdated",
         "cache hits",
+        "events repeated",
         "attempts TimedOut",
         "executions set aside",
         "commits that left work",
@@ -51,6 +52,7 @@ def test_no_seed_breaks_a_promise_though_every_kind_of_fault_strikes():
         (sabotage.stop_only_the_first_page, "stopping"),
         (sabotage.end_without_the_on_failure_steps, "on failure"),
         (sabotage.tolerate_one_failure_more, "tolerated failures"),
+        (sabotage.take_a_failed_delivery_for_done, "events"),
     ],
 )
 def test_broken_code_is_caught(break_the_code, rule, monkeypatch):

@@ -8,6 +8,7 @@ from callstep.runtime.transports import Transports
 from callstep.runtime.worker import Worker
 from tests.simulator.aws import REPLY_QUEUE, Aws
 from tests.simulator.processes import Process
+from tests.simulator.receiver import LIMITS
 from tests.simulator.world import Crash
 
 
@@ -23,11 +24,13 @@ class WorkerProcess(Process):
             read_json=aws.read_json,
             artifact_exists=aws.artifact_exists,
             digest_artifacts=lambda uris: "unchanged",
+            receivers=simulation.listener.receivers(self),
         )
         executors = Executors(
             self._calls.append, self._calls.append, self.world.random.choice([2, 8])
         )
         self._worker = Worker(self.committer, transports, executors, poll_seconds=0, id=name)
+        self._worker.notifier.limits = LIMITS
 
     @property
     def has_work_in_hand(self):
@@ -43,6 +46,7 @@ class WorkerProcess(Process):
         worker, replies = self._worker, self._worker.replies
         rounds = [replies.receive, replies.commit, replies.consumer.flush, worker.claim_tasks]
         rounds += [worker.fire_timers, self._make_calls, worker.outbox.renew_leases, worker.resume]
+        rounds.append(worker.notifier.run_round)
         if self.world.chance(0.2):
             self.world.random.shuffle(rounds)
         if self.world.chance(0.03):

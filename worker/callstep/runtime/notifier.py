@@ -4,7 +4,6 @@ One worker at a time holds a lane, so notifications leave in order while the rec
 """
 
 import logging
-import re
 import threading
 import time
 from collections.abc import Sequence
@@ -16,20 +15,20 @@ from callstep import logs
 from callstep.aws.clients import Refused
 from callstep.core.committer import LEASE, Committer
 from callstep.errors import CallstepError, Damaged, Unreachable
-from callstep.messages import TOKEN
 from callstep.phrases import counted, without_tickets
 from callstep.runtime.outbox_sender import Submit
 from callstep.runtime.receivers import Document, Receiver, SlowDown
 from callstep.store.notifications import Notification
 from callstep.threads import Threads
 from callstep.times import DAY, HOUR, MINUTE, SECOND, to_iso_seconds
+from callstep.views.dead_letters import find_tokens
 
 SOURCE = "callstep"  # EventBridge lets only AWS use "aws.sagemaker"
 _DEFAULT_PAGES_URL = "http://localhost:8080"  # that of `callstep serve`
 _LONGEST_PAUSE = MINUTE  # of a receiver that is down
 _LONGEST_DELAY = 5 * MINUTE  # of a notification that was refused, and of a pause that is asked for
 _RENEW_AFTER = 3 * SECOND // 2
-_WORD = re.compile(r"[A-Za-z0-9]+")
+_FREE_TEXT = ("text", "failureReason", "pipelineExecutionDescription")
 
 
 @attrs.frozen
@@ -143,7 +142,8 @@ class Notifier:
         """Give a notification the envelope that EventBridge gives its events."""
         pages = self._committer.settings.pages_url or _DEFAULT_PAGES_URL
         url = pages.rstrip("/") + notification.page
-        detail = self._without_tokens({**notification.detail, "text": notification.text})
+        detail = {**notification.detail, "text": notification.text}
+        detail |= {key: self._without_tokens(detail[key]) for key in _FREE_TEXT if key in detail}
         detail |= {"eventId": notification.id, "text": f"{detail['text']} {url}", "url": url}
         region, account = notification.resources[0].split(":")[3:5]
         return {
@@ -159,16 +159,13 @@ class Notifier:
             "text": detail["text"],
         }
 
-    def _without_tokens(self, detail: Document) -> Document:
+    def _without_tokens(self, text: str) -> str:
         """Mask every token and ticket, since a handler may have put one in its failure's reason."""
-        texts = {key: it for key, it in detail.items() if isinstance(it, str)}
-        words = list(set(filter(TOKEN.fullmatch, _WORD.findall(" ".join(texts.values())))))
-        steps = self._committer.store.executions.locate(words)
-        masks = {word: "[token]" for word, step in zip(words, steps, strict=True) if step}
-        return detail | {
-            key: _WORD.sub(lambda found: masks.get(found[0], found[0]), without_tickets(text))
-            for key, text in texts.items()
-        }
+        text, parts, position = without_tickets(text), [], 0
+        for start, end in find_tokens(self._committer.store.executions, text):
+            parts += [text[position:start], "[token]"] if start >= position else []
+            position = max(position, end)
+        return "".join([*parts, text[position:]])
 
     def _renew_leases(self, now: int) -> None:
         with self._lock:

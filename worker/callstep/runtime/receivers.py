@@ -148,8 +148,9 @@ def _post(
     # With only these handlers it follows no redirect. Unlike urllib3, it never logs a URL.
     opener = urllib.request.OpenerDirector()
     opener.add_handler(urllib.request.ProxyHandler())
-    is_secure = url.scheme == "https"
-    opener.add_handler(urllib.request.HTTPSHandler() if is_secure else urllib.request.HTTPHandler())
+    opener.add_handler(urllib.request.HTTPHandler())
+    opener.add_handler(urllib.request.HTTPSHandler())
+    opener.add_handler(urllib.request.UnknownHandler())
     try:
         request = urllib.request.Request(url._replace(netloc=host).geturl(), body.encode(), headers)
         with opener.open(request, timeout=timeout) as answer:

@@ -16,12 +16,14 @@ import attrs
 from callstep.clock import wall_clock
 from callstep.core.committer import Committer, new_token
 from callstep.definition.due_times import parse_time
+from callstep.runtime.notifier import LaneLimits
 from callstep.runtime.outbox_sender import Executors
 from callstep.runtime.receivers import Document, Receiver
 from callstep.runtime.transports import Transports
 from callstep.runtime.worker import Worker
 from callstep.settings import Settings
 from callstep.store import open_store
+from callstep.store.backend import FAR
 
 IN_MEMORY = "sqlite:///:memory:"
 JOB_QUEUE_URL = "https://sqs.us-east-1.amazonaws.com/123456789012/callstep-jobs"
@@ -58,6 +60,7 @@ class InlineWorker:
         self.worker = Worker(
             self.committer, transports, executors, poll_seconds=0, runs_schedules=runs_schedules
         )
+        self.worker.notifier.limits = LaneLimits(count=FAR)  # One drain can make any number.
         self.worker.notifier.run_round()
         self._exchange = exchange
 
