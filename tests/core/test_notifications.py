@@ -91,6 +91,13 @@ def test_every_status_is_told_even_when_one_commit_passes_through_two():
         assert token not in json.dumps(kit.events)
 
 
+def test_an_execution_under_a_limit_says_so_and_is_told_of_once():
+    pipeline = Pipeline("p", steps=one_step().steps, max_active_executions=1)
+    result = run_pipeline(pipeline, replies={"train": {}})
+    assert changes(result.events) == [(None, "Executing"), ("Executing", "Succeeded")]
+    assert "started, and its steps run when it has its turn." in result.events[0]["text"]
+
+
 def test_an_execution_that_ends_as_it_starts_tells_both():
     result = run_pipeline(Pipeline("p", steps=[FailStep("no", error_message="Never.")]))
     expected = [(None, "Executing"), ("no", "Starting", "Failed"), ("Executing", "Failed")]

@@ -132,6 +132,8 @@ def _execution_changed(
     text = _VERBS.get(after) or ("was retried" if before else "started")
     if after.ended:
         text += f" after {spoken(max(0, tx.now - execution.created_at))}"
+    elif after is ExecutionStatus.EXECUTING and execution.is_queued:
+        text += ", and its steps run when it has its turn"
     return _of_execution(
         EXECUTION_CHANGED,
         tx,
