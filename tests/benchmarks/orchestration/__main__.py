@@ -9,6 +9,7 @@ import argparse
 import os
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 import attrs
@@ -21,18 +22,15 @@ from .workloads import FULL, QUICK, WrongResult
 
 # These measure Callstep alone.
 PARTS = {
-    "partial": stressing.partial_batches,
-    "latency": stressing.latency,
-    "slow-queue": stressing.slow_queue,
     "second-worker": stressing.second_worker,
-    "foreach": stressing.long_foreach,
-    "long-chain": stressing.long_chain,
+    "foreach": partial(stressing.growth, shape="foreach"),
+    "long-chain": partial(stressing.growth, shape="chain"),
     "http": serving.http_replies,
     "embedded": embedded.embedded_foreach,
     "import": importing.import_times,
     "waiting": waiting.waiting,
 }
-WORKLOADS = [*racing.TARGETS, *PARTS]
+WORKLOADS = [*racing.TARGETS, *stressing.TROUBLES, *PARTS]
 
 
 def names_among(known):
@@ -134,6 +132,9 @@ def main():
     try:
         if options.races:
             racing.race(report, plan, options.races, options.systems)
+        if troubles := [name for name in stressing.TROUBLES if name in options.workload]:
+            say(f"Running {', '.join(troubles)}.")
+            stressing.troubled_sqs(report, plan, troubles)
         for name in [name for name in PARTS if name in options.workload]:
             say(f"Running {name}.")
             PARTS[name](report, plan)
@@ -142,6 +143,7 @@ def main():
     except KeyboardInterrupt:
         sys.exit("Interrupted.")
     finally:
+        say("Done.")
         print(report)
 
 

@@ -75,15 +75,15 @@ class Series:
         return {key: amount / steps for key, amount in total.items()}
 
 
-def interleaved(contestants, repeats):
+def interleaved(contestants, repeats, warm_ups=None):
     """Call each of {name: function giving a Sample} once to warm up, and then in turns.
 
-    `repeats` is one number, or a number for each name.
+    `repeats` is one number, or a number for each name. `warm_ups` replace the first calls.
     """
     series, order = defaultdict(Series), list(contestants)
     repeats = repeats if isinstance(repeats, dict) else dict.fromkeys(order, repeats)
-    for name in order:
-        contestants[name]()
+    for warm_up in contestants.values() if warm_ups is None else warm_ups:
+        warm_up()
     for turn in range(max(repeats.values())):
         for name in [name for name in order if turn < repeats[name]]:
             series[name].samples.append(contestants[name]())

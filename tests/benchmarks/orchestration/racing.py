@@ -10,6 +10,7 @@ from .on_dbos import Dbos
 from .on_floor import Floor, PackedFloor
 from .on_restate import Restate
 from .profiles import profiled
+from .workloads import QUICK
 
 SYSTEMS = {
     "callstep": Callstep,
@@ -40,7 +41,11 @@ def race(report, plan, names, kinds):
             workload = getattr(plan, name)
             contestants = {kind: partial(system.run, workload) for kind, system in systems.items()}
             repeats = {kind: plan.slow_repeats if kind.is_slow else plan.repeats for kind in kinds}
-            series = interleaved(contestants, repeats)
+            small = getattr(QUICK, name)
+            warm_ups = [
+                partial(it.run, small if it.is_slow else workload) for it in systems.values()
+            ]
+            series = interleaved(contestants, repeats, warm_ups)
             for kind, system in systems.items():
                 report.timing(name, kind.name, series[kind])
                 if isinstance(system, Callstep):

@@ -14,7 +14,7 @@ from .measuring import DEADLINE_SECONDS, timed
 class System:
     """A subclass has a `name`, starts its processes in `open` and gives a Sample from `run`."""
 
-    is_slow = False  # If so, it is run fewer times.
+    is_slow = False  # If so, it is run fewer times, and warms up on less work.
 
     @staticmethod
     def install():
