@@ -16,7 +16,7 @@ REQUIREMENTS = {
     "dbos": ["dbos==3.9.*"],
     "floor": ["redis[hiredis]", "uvloop"],
     "py-spy": ["py-spy"],
-    "restate": ["restate-sdk==1.5.*", "aiohttp", "hypercorn", "uvloop"],
+    "restate": ["restate-sdk==1.5.*", "aiohttp", "granian==2.*", "uvloop"],
     "sagemaker": ["sagemaker>=2.257,<3"],
 }
 

@@ -76,7 +76,7 @@ class Callstep(System):
 
     def start(self, workload, queue=None):
         name = self.pipeline(workload, queue)
-        return [self.client.start(name, {"Start": n}) for n in range(workload.executions)]
+        return self.client.start_many(name, [{"Start": n} for n in range(workload.executions)])
 
     def finish(self, executions):
         for execution in executions:

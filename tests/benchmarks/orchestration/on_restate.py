@@ -9,7 +9,7 @@ from tests.support.processes import eventually, free_port, is_listening
 from . import installing
 from .system import System
 
-PARTITIONS = 2  # One for each core. The default of 24 is slower here.
+PARTITIONS = 2  # One for each core. The default of 24 takes more CPU.
 
 
 class Restate(System):
