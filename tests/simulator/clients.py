@@ -3,9 +3,15 @@
 from functools import partial
 from itertools import count
 
+import attrs
+
 from callstep.core.executions import Executions, StartOptions
+from callstep.core.schedules import Schedules
+from callstep.definition.schedules import Schedule
 from callstep.errors import Conflict, NotFound
-from tests.simulator.oracle import Intent
+from callstep.times import MINUTE, SECOND
+from tests.simulator.limits import SCHEDULE
+from tests.simulator.oracle import SCHEDULED_PARAMETER, Intent
 from tests.simulator.processes import call_as_client
 
 PIPELINE = "simulated"
@@ -18,12 +24,48 @@ class Clients:
 
     def plan(self):
         world, random = self._world, self._world.random
-        for number in range(random.choice([1, 1, 2])):
+        for number in range(random.choice([1, 1, 2]) + bool(self._simulation.graph.max_active)):
             world.after(world.span(0, 6) * number, self._start)
         for verb in random.choices(["stop", "retry", "resend", "delete"], [3, 5, 3, 1], k=4):
             if world.chance(0.6):
                 latest = 8 if verb in ("stop", "resend") else 30
                 world.after(world.span(0, latest), partial(self._act, verb))
+
+        if overlap := self._simulation.graph.overlap:
+            self._plan_schedule(overlap)
+
+    def _plan_schedule(self, overlap):
+        """One is due each minute, until someone pauses it. It may date from before the workers."""
+        world = self._world
+        start = world.now - world.random.choice([0, 50, 55, 110, 175]) * SECOND
+        schedule = Schedule(
+            name=SCHEDULE,
+            expression="rate(1 minute)",
+            start=start,
+            parameters={"P": SCHEDULED_PARAMETER},
+            overlap=overlap,
+        )
+        span = [schedule.local(start + minutes * MINUTE) for minutes in (-1, 2)]
+
+        def call(verb, act):
+            def as_client(committer):
+                world.log("client", f"asks to {verb}")
+                act(Schedules(committer))
+
+            return partial(call_as_client, self._simulation, Intent(verb), as_client, ())
+
+        def put(schedules):
+            Schedules(attrs.evolve(schedules.committer, clock=lambda: start)).put(
+                PIPELINE, [schedule]
+            )
+            world.after(world.span(1, 140), call("pause", lambda it: it.pause(PIPELINE)))
+            for _ in range(world.random.choice([0, 0, 1, 2])):
+                world.after(world.span(0, 20), call("backfill", backfill))
+
+        def backfill(schedules):
+            schedules.backfill(schedules.plan_backfill(PIPELINE, None, *span))
+
+        world.after(0, call("put", put))
 
     def _start(self):
         random = self._world.random

@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import attrs
 
+from tests.simulator.limits import POOL
+
 QUEUES = [f"https://sqs.us-east-1.amazonaws.invalid/123456789012/{name}" for name in "ab"]
 MISSING_QUEUE = "https://sqs.us-east-1.amazonaws.invalid/123456789012/missing"
 FUNCTION = "arn:aws:lambda:us-east-1:123456789012:function:work"
@@ -51,6 +53,7 @@ class Step:
     most_attempts: int = 1
     tolerated: int = 0  # failed items
     on_failure: bool = False
+    pooled: bool = False
 
     @property
     def calls_out(self):
@@ -65,6 +68,9 @@ class Graph:
         self._random = random
         self.steps = {}
         self._written, self._on_failure = [], False
+        self.pool_size = random.choice([0, 0, 1, 2])  # 0 if no step has a pool
+        self.max_active = random.choice([None, None, None, 1, 2])
+        self.overlap = random.choice([None] * 9 + ["skip", "queue", "allow"])  # of its schedule
         for _ in range(random.randint(2, 7)):
             self._add_top_level()
         main_steps, self._written, self._on_failure = self._written, [], True
@@ -144,6 +150,8 @@ class Graph:
         if step.on_failure:
             step.values["why"] = self._why(random.choice(self.top_level()))
         written["Arguments"] = {name: value.written for name, value in step.values.items()}
+        if self.pool_size and self._chance(0.6):
+            step.pooled, written["Pool"] = True, POOL
         outputs = {"n": "Integer", "list": "Json"}
         if step.kind == "Lambda":
             written["FunctionArn"] = FUNCTION

@@ -8,8 +8,10 @@ import attrs
 from callstep.store import keys
 from tests.simulator.graphs import NoneRan, NoObject
 from tests.simulator.ledger import RECOVERY, TIMEOUT_RECOVERY, Attempt
+from tests.simulator.limits import LimitChecks, ScheduleChecks, is_queued
 from tests.simulator.views import RAN, SETTLED, View, has_open_attempt, times_out_at
 
+SCHEDULED_PARAMETER = 3
 _CLEAN_UP = {"Stopped", "Any", "Always"}
 
 
@@ -27,6 +29,8 @@ class Oracle:
         self._world, self._graph, self._ledger = world, graph, ledger
         self._require = world.require
         self.views = {}
+        self._limits = LimitChecks(world, graph, ledger)
+        self._schedule = ScheduleChecks(world, ledger)
         self.damaged = set()  # ids of executions
         self._rows = defaultdict(dict)  # all that was put, by table
         self._staged = defaultdict(list)  # fields of steps that were put ahead of their head
@@ -63,6 +67,8 @@ class Oracle:
             written = self._staged.pop(keys.execution(id := head["id"]), [])
             steps = {field.removeprefix(keys.STEP): self._whole(id, field) for field in written}
             self._execution_committed(head, steps, who, intent)
+            self._limits.check(self.views)
+        self._schedule.committed(write)
 
     def _whole(self, id, field):
         """A step's record, with what the store keeps apart from it."""
@@ -83,7 +89,9 @@ class Oracle:
         self._world.log(who, f"deletes {id}")
         self._ledger.abandon(id)
         # A request token is remembered for as long as its execution is.
-        self._served.discard(self._started_by.pop(id))
+        self._served.discard(self._started_by.pop(id, None))
+        self._schedule.deleted(id)
+        self._limits.check(self.views)
 
     def check_all_ended(self):
         for id, view in self.views.items():
@@ -91,10 +99,12 @@ class Oracle:
 
     def _execution_committed(self, head, steps, who, intent):
         id = head["id"]
-        if id not in self.views:
+        if id not in self.views and "schedule" in head:
+            self._schedule.began(head, by_backfill=intent.verb == "backfill")
+        elif id not in self.views:
             self._serve(intent, "start", "one start", f"{id} began")
             self._started_by[id] = intent.call
-        before = self.views.get(id) or View(self._graph, intent.parameter)
+        before = self.views.get(id) or View(self._graph, intent.parameter or SCHEDULED_PARAMETER)
         after = attrs.evolve(before, head=head, steps=before.steps | steps)
         changes = [_shown(name, record) for name, record in steps.items()]
         self._world.log(who, f"commits {id} {after.state}: {', '.join(changes)}")
@@ -123,13 +133,18 @@ class Oracle:
             stopped = late if self._graph.locate(name)[0].on_failure else stopping
             self._check_step(after, name, before.steps.get(name, {}), record, stopped)
         self._ledger.paid("has work left", id)
-        if head.get("backlog_start", 0) < head.get("backlog_end", 0):
+        if is_queued(head):
+            self._require(not steps, "limits", f"{id} is queued, and its steps changed")
+        elif head.get("backlog_start", 0) < head.get("backlog_end", 0):
             self._ledger.owe("has work left", id, self._world.now)
             self._world.counts["commits that left work"] += 1
         else:
             self._check_stop_is_done(after)
         self._check_caps(after)
-        if after.ended and (retried or not before.ended):
+        if is_queued(before.head) and intent.verb == "stop":
+            is_stopped = after.state == "Stopped" and not steps
+            self._require(is_stopped, "limits", f"{id} was stopped in line, and is {after.state}")
+        elif after.ended and (retried or not before.ended):
             self._check_ending(after, stopping and not late)
             self._check_on_failure(after)
 

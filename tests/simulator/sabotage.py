@@ -1,15 +1,18 @@
 """Ways to break the production code on purpose. The simulator must notice each."""
 
 import re
+from itertools import count
 
 import attrs
 
 from callstep.aws.consumer import QueueConsumer
 from callstep.engine import ending, events, replies, retry, sweeps, triggers
 from callstep.engine.kinds import foreach
-from callstep.runtime import notifier
+from callstep.runtime import notifier, schedule_starter
 from callstep.runtime.transports import Performed
+from callstep.store import keys, limits
 from callstep.store.executions import ExecutionStore
+from callstep.store.limits import LimitStore
 from callstep.store.set_aside import SetAsideStore
 from callstep.store.snapshot import Snapshot
 from callstep.times import MINUTE
@@ -108,3 +111,20 @@ def tolerate_one_failure_more(patch):
 def take_a_failed_delivery_for_done(patch):
     call = notifier._call
     patch(notifier, "_call", lambda *given: [None for _ in call(*given)])
+
+
+def grant_without_counting_the_holders(patch):
+    size = LimitStore.size
+    patch(LimitStore, "size", lambda store, limit: (size(store, limit) or 9) + 1)
+
+
+def keep_a_place_after_the_attempt(patch):
+    def leave_only_the_line(write, limit, claimant):
+        write.unrank.append((keys.line(limit), claimant))
+
+    patch(limits, "leave", leave_only_the_line)
+
+
+def start_a_due_time_under_any_id(patch):
+    numbers = count()
+    patch(schedule_starter, "scheduled_id", lambda record, due: f"any{next(numbers):09}")

@@ -24,6 +24,7 @@ from tests.simulator.clients import PIPELINE, Clients
 from tests.simulator.graphs import Graph
 from tests.simulator.handlers import Handlers
 from tests.simulator.ledger import Ledger
+from tests.simulator.limits import POOL
 from tests.simulator.oracle import Oracle
 from tests.simulator.receiver import Listener
 from tests.simulator.workers import WorkerProcess
@@ -62,7 +63,7 @@ def simulate(seed, tell=False):
 
 class Simulation:
     def __init__(self, world, graph, store):
-        self.world, self.backend, self._store = world, store.backend, store
+        self.world, self.graph, self.backend, self._store = world, graph, store.backend, store
         self.settings = Settings(
             stop_grace=world.random.randint(1, 8) * SECOND,
             retention=world.random.choice([None, None, 3 * SECOND]),
@@ -71,10 +72,13 @@ class Simulation:
         # Saved unchecked, since many of these graphs have a step that can never run.
         definition = digest(graph.definition)
         arn = f"arn:aws:sagemaker:us-east-1:123456789012:pipeline/{PIPELINE}"
-        pipeline = PipelineRecord(name=PIPELINE, arn=arn, created_at=0, modified_at=0)
+        pipeline = PipelineRecord(
+            name=PIPELINE, arn=arn, created_at=0, modified_at=0, max_active=graph.max_active
+        )
         version = VersionRecord(number=1, definition=definition, created_at=0)
         store.pipelines.save(None, pipeline, version, graph.definition)
         self.listener = Listener(world, store)
+        store.limits.set_pool(POOL, graph.pool_size)
         # Compiling again in every process would take most of a seed's time.
         self.compiled = graph.definition, store.pipelines.plan(PIPELINE, definition)
         self.ledger = Ledger(world)
@@ -180,8 +184,16 @@ class Simulation:
             leased = (keys.lane(""), keys.TIMERS, keys.DEADLINES, keys.CONTINUATIONS)
             indexes = [index for index in self._indexes if index.startswith(leased)]
             firsts = [due for index in indexes for _, due in self.backend.ranked(index, limit=1)]
+            firsts += filter(None, [self._store.schedules.next_due()])
+            firsts += [
+                due for it, due in self.backend.ranked(keys.LIMITS, limit=9) if self._can_move(it)
+            ]
             self._store_due = 0 if self._store.set_aside.all() else min(firsts, default=FAR)
         return max(self._next_turn, min(self._store_due, self.replies.next_visible_at() or FAR))
+
+    def _can_move(self, limit):
+        usage = self._store.limits.usage(limit)
+        return not usage.waiting or usage.size is None or usage.holding < usage.size
 
     def _take_turns(self):
         world = self.world

@@ -31,6 +31,11 @@ def test_no_seed_breaks_a_promise_though_every_kind_of_fault_strikes():
         "commits that left work",
         "loops that tolerated a failure",
         "on-failure steps that ran",
+        *(f"commits with a line at the {limit}" for limit in ("pool", "pipeline", "schedule")),
+        "scheduled starts",
+        "backfilled starts",
+        "times missed: downtime",
+        "times missed: overlap",
     ]
     assert [kind for kind in wanted if counts[kind] < 10] == []
 
@@ -53,6 +58,9 @@ def test_no_seed_breaks_a_promise_though_every_kind_of_fault_strikes():
         (sabotage.end_without_the_on_failure_steps, "on failure"),
         (sabotage.tolerate_one_failure_more, "tolerated failures"),
         (sabotage.take_a_failed_delivery_for_done, "events"),
+        (sabotage.grant_without_counting_the_holders, "limits"),
+        (sabotage.keep_a_place_after_the_attempt, "limits"),
+        (sabotage.start_a_due_time_under_any_id, "schedules"),
     ],
 )
 def test_broken_code_is_caught(break_the_code, rule, monkeypatch):

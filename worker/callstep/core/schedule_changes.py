@@ -63,11 +63,18 @@ def stored(
         record = attrs.evolve(record, origin=origin)
     elif not (record.paused or before.paused):
         return record
-    is_recent = schedule.expression.startswith("at(") or (
-        schedule.expression.startswith("rate(") and record.origin > now - _GRACE
+    return attrs.evolve(record, next_due=None if record.paused else _first_due(record, now))
+
+
+def _first_due(record: ScheduleRecord, now: int) -> int | None:
+    """Give the first due time from now on, or the single time or first turn that has just passed."""
+    expression, recent = record.schedule.expression, next_due(record, now - _GRACE)
+    is_first = expression.startswith("at(") or (
+        expression.startswith("rate(") and recent == record.origin
     )
-    due = None if record.paused else next_due(record, now - _GRACE if is_recent else now - 1)
-    return attrs.evolve(record, next_due=due)
+    if is_first and recent and (next_due(record, recent) or now + 1) > now:
+        return recent
+    return next_due(record, now - 1)
 
 
 def keep_in_step(store: ScheduleStore, pipeline: str, plan: Plan, now: int) -> Write:
