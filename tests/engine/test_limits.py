@@ -205,3 +205,10 @@ def test_start_many_keeps_its_order_starts_all_or_none_and_can_be_repeated(kit):
         assert at_work(kit, executions) == [turn]
         assert execution.list_parameters()["PipelineParameters"][0]["Value"] == str(turn)
         finish(kit, execution)
+
+
+def test_time_in_the_queue_does_not_count_as_running(kit):
+    started(3, WaitStep("work", "1h"), max_active_executions=1)
+    kit.advance("1d")
+    said = [event["text"].split(" succeeded ")[1:] for event in kit.events]
+    assert [rest[0].partition(".")[0] for rest in said if rest] == ["after 1 h"] * 3

@@ -41,6 +41,7 @@ def test_emptiness_proves_nothing_while_lost_replies_are_hidden():
     progress.polled(14_000, 15_000, None)
     assert progress.read_to == 0
     progress.polled(18_001, 19_000, None)
+    progress.hear_from([])
     assert progress.read_to == 18_001
 
 
@@ -56,6 +57,7 @@ def test_stray_errors_delay_timeouts_and_do_not_prevent_them():
     for now in range(1000, 100_000, 2000):
         progress.lost(now)
         progress.polled(now + 500, now + 1500, None)
+        progress.hear_from([])
     assert 88_000 < progress.read_to < 92_000
 
 
@@ -91,3 +93,17 @@ def test_a_reply_that_two_workers_die_with_still_holds_timeouts_back():
 def test_a_worker_that_has_lost_the_queue_holds_nothing_back_for_long():
     cut_off = [other(reported_at=60_000, drained_at=9000, cut_off_at=10_000)]
     assert (watermark(15_000, cut_off), watermark(59_000, cut_off)) == (9000, 59_000)
+
+
+def test_lost_replies_count_until_a_worker_that_may_have_taken_them_is_heard_or_has_let_go():
+    def read_to(*polls):
+        progress = ReadProgress()
+        progress.lost(now=10_000)
+        for began, others_report in polls:
+            progress.polled(began, began + 1000, None)
+            progress.hear_from([other(reported_at=others_report, drained_at=14_000)])
+        return progress.read_to
+
+    assert read_to((19_000, 15_000), (22_000, 15_000)) == 0
+    assert read_to((19_000, 15_000), (20_000, 19_500)) == 20_000
+    assert read_to((19_000, 15_000), (24_000, 15_000), (25_000, 15_000)) == 25_000

@@ -7,6 +7,8 @@ from callstep.store import keys
 from callstep.times import MINUTE, SECOND
 
 POOL, SCHEDULE = "gpu", "minutely"
+# A backfill that dies while it stores a large execution keeps that id for 30 s.
+_PATIENCE = 40 * SECOND
 
 
 def is_queued(head):
@@ -77,7 +79,11 @@ class ScheduleChecks:
         self._ledger.paid("is overdue", SCHEDULE)
         if "next_due" in after:
             self._ledger.owe(
-                "is overdue", SCHEDULE, max(after["next_due"], self._world.now), "schedules"
+                "is overdue",
+                SCHEDULE,
+                max(after["next_due"], self._world.now),
+                "schedules",
+                _PATIENCE,
             )
         if not before or after.get("last_due") == before.get("last_due"):
             return

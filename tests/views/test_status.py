@@ -98,8 +98,7 @@ def test_only_real_tokens_are_hidden_in_a_dead_letter(committer):
 
 
 @pytest.mark.parametrize("before", ["\\n", "%22", "\\u0022", "token"])
-def test_a_token_is_hidden_also_when_an_escape_runs_into_it(committer, before):
-    token = Executions(committer).token_of(started(committer, sales()), "count")
+def test_a_token_is_hidden_also_when_an_escape_runs_into_it(committer, token, before):
     letter = DeadLetter("m", 0, "Not JSON.", f"x{before}{token}%22")
     assert without_tokens(committer, letter).body == f"x{before}<token>%22"
 

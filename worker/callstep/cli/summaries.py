@@ -7,8 +7,8 @@ from callstep.cli.terminal import brief
 from callstep.core.committer import Committer
 from callstep.core.executions import Executions
 from callstep.engine.records import Attempt, ExecutionRecord, HistoryEntry, StepStatus
+from callstep.engine.running_time import running_time
 from callstep.times import spoken, to_iso
-from callstep.views.durations import running_time
 from callstep.views.items import items_of
 from callstep.views.status import ExecutionView, StepView
 

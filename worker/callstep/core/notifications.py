@@ -13,6 +13,7 @@ from urllib.parse import quote
 
 from callstep.definition.options import without_none
 from callstep.engine.records import ExecutionStatus, StepRecord, StepStatus
+from callstep.engine.running_time import running_time
 from callstep.engine.transaction import Transaction
 from callstep.phrases import counted, printable, shortened, without_tickets
 from callstep.store.notifications import Notification
@@ -131,7 +132,7 @@ def _execution_changed(
     reason = execution.reason if after.ended else None
     text = _VERBS.get(after) or ("was retried" if before else "started")
     if after.ended:
-        text += f" after {spoken(max(0, tx.now - execution.created_at))}"
+        text += f" after {spoken(running_time(execution, tx.now))}"
     elif after is ExecutionStatus.EXECUTING and execution.is_queued:
         text += ", and its steps run when it has its turn"
     return _of_execution(

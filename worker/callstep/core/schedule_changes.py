@@ -67,7 +67,7 @@ def stored(
 
 
 def _first_due(record: ScheduleRecord, now: int) -> int | None:
-    """Give the first due time from now on, or the single time or first turn that has just passed."""
+    """Give the first due time from now on, unless the very first has only just passed."""
     expression, recent = record.schedule.expression, next_due(record, now - _GRACE)
     is_first = expression.startswith("at(") or (
         expression.startswith("rate(") and recent == record.origin

@@ -26,6 +26,7 @@ from callstep.runtime import queue_owners
 from callstep.runtime.faults import commit_or_set_aside
 from callstep.runtime.watermark import ReadProgress
 from callstep.store.dead_letters import DeadLetter
+from callstep.store.workers import WorkerReport
 from callstep.threads import Threads
 from callstep.times import HOUR, SECOND
 
@@ -161,6 +162,13 @@ class ReplyConsumer:
         """Give the moment before which every reply is committed, or in another worker's hands."""
         with self._lock:
             return min([self.progress.read_to, *(batch.oldest for batch in self._uncommitted)])
+
+    def hear_from(self, others: Callable[[], list[WorkerReport]]) -> None:
+        """Read the other workers' reports, if the reading of the queue waits for them."""
+        if self.progress.awaits_others:
+            reports = others()
+            with self._lock:
+                self.progress.hear_from(reports)
 
     def finish(self) -> None:
         """After the stop: delete what is committed, and hand back what is not."""

@@ -21,6 +21,7 @@ class ReadProgress:
     _seen_to: int = 0  # every reply sent before this was received by someone, or is hidden
     # For each receive that was lost: until when it may hide replies, by the earliest of those.
     _hidden: dict[int, int] = attrs.Factory(dict)
+    _passed: dict[int, int] = attrs.Factory(dict)  # by the same: the first reading after that
     _window_start: int | None = None  # when it began to watch a busy queue
     _window_oldest: int = FAR  # the earliest reply seen since then
 
@@ -45,12 +46,31 @@ class ReadProgress:
 
     def lost(self, now: int, oldest: int = FAR) -> None:
         """Note that replies, sent from `oldest` on if that is known, may be hidden for a while."""
-        self._hidden[min(self._seen_to, oldest)] = now + _HANDBACK
+        self._hidden[sent := min(self._seen_to, oldest)] = now + _HANDBACK
+        self._passed.pop(sent, None)
         self._window_start, self._window_oldest = None, FAR
+
+    @property
+    def awaits_others(self) -> bool:
+        """Whether lost replies are off the queue again, and another worker may have them."""
+        return bool(self._passed)
+
+    def hear_from(self, others: Iterable[WorkerReport]) -> None:
+        """Forget lost replies once each worker that may have taken them has reported since."""
+        readers = _readers(others)
+        for sent, passed in list(self._passed.items()):
+            ends = [last + _HANDBACK for last, _ in readers if last < passed]
+            silent_until = min((end for end in ends if end > self._hidden[sent]), default=None)
+            if silent_until is None:
+                del self._hidden[sent], self._passed[sent]
+            elif self._seen_to > silent_until:  # What that one took is back, and read again.
+                self._hidden[sent], self._passed[sent] = silent_until, self._seen_to
 
     def _advance(self, moment: int) -> None:
         self._seen_to = max(self._seen_to, moment)
-        self._hidden = {sent: end for sent, end in self._hidden.items() if end >= self._seen_to}
+        for sent, end in self._hidden.items():
+            if end < self._seen_to:
+                self._passed.setdefault(sent, self._seen_to)
         self._window_start, self._window_oldest = None, FAR
 
 
@@ -60,10 +80,12 @@ def watermark(drained_at: int, others: Iterable[WorkerReport]) -> int:
     A worker that has died, or lost the queue, counts until what it held is visible again and has
     been read. Whoever reads that may die too, so this goes from the latest of them to the first.
     """
-    readers = [
-        (it.cut_off_at or it.reported_at, it.drained_at) for it in others if it.reply_queue_url
-    ]
-    for last_receive, its_drained_at in sorted(readers, reverse=True):
+    for last_receive, its_drained_at in sorted(_readers(others), reverse=True):
         if drained_at <= last_receive + _HANDBACK:
             drained_at = min(drained_at, its_drained_at)
     return drained_at
+
+
+def _readers(others: Iterable[WorkerReport]) -> list[tuple[int, int]]:
+    """Give for each worker that reads the queue its last known receive, and its `drained_at`."""
+    return [(it.cut_off_at or it.reported_at, it.drained_at) for it in others if it.reply_queue_url]

@@ -284,7 +284,10 @@ class Worker:
 
     def _watermark(self) -> int:
         drained_at = self._drained_at()  # First: whoever took a reply before that has reported.
-        return watermark(drained_at, [it for it in self._store.workers.all() if it.id != self._id])
+        return watermark(drained_at, self._others())
+
+    def _others(self) -> list[WorkerReport]:
+        return [it for it in self._store.workers.all() if it.id != self._id]
 
     def _may_continue(self, now: int) -> bool:
         """Say whether to make more work, such as a wide ForEach's. What is under way goes first."""
@@ -292,4 +295,6 @@ class Worker:
         return not is_behind or now - self._continued_at >= _LONGEST_DELAY
 
     def _drained_at(self) -> int:
+        if self.replies:
+            self.replies.hear_from(self._others)
         return min([self._clock(), *(source.drained_at() for source in self._sources)])

@@ -5,6 +5,7 @@ from itertools import islice
 import attrs
 
 from callstep.engine.records import ExecutionRecord, ExecutionStatus
+from callstep.engine.running_time import running_time
 from callstep.store import keys
 from callstep.store.backend import Backend, Write
 from callstep.store.executions import ExecutionStore
@@ -31,7 +32,7 @@ def note_end(write: Write, execution: ExecutionRecord) -> None:
     table = keys.outcomes(execution.pipeline)
     write.add.append((table, execution.status.value, 1))
     if _is_whole(execution):
-        write.put.append((table, _LAST_DURATION, str(execution.ended_at - execution.created_at)))
+        write.put.append((table, _LAST_DURATION, str(running_time(execution, execution.ended_at))))
         if execution.status is ExecutionStatus.SUCCEEDED:
             write.put.append((table, _LAST_SUCCESS, str(execution.ended_at)))
 

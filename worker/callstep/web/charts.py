@@ -7,9 +7,9 @@ from markupsafe import Markup
 
 from callstep.drawing.chart import ChartPoint, draw_durations, draw_values
 from callstep.engine.records import ExecutionRecord
+from callstep.engine.running_time import running_time
 from callstep.phrases import counted, shortened
 from callstep.times import spoken, to_datetime
-from callstep.views.durations import running_time
 from callstep.views.status import label_of
 from callstep.views.trends import Trend
 from callstep.web.site import link

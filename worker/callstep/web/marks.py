@@ -9,8 +9,8 @@ from markupsafe import Markup
 from callstep.drawing.outline import Box
 from callstep.drawing.svg import Mark, Picture, draw_marked
 from callstep.engine.records import ExecutionRecord, StepStatus
+from callstep.engine.running_time import pauses, running_time
 from callstep.times import spoken
-from callstep.views.durations import pauses, running_time
 from callstep.views.status import Label, StepView, label_of
 
 # A box of many steps takes the first of these that any of them has.
@@ -77,10 +77,10 @@ class TimeAxis:
 
     @property
     def retries(self) -> list[float]:
-        """Where the execution was retried, in percent."""
+        """Where the execution went on after a retry or a queue, in percent."""
         return [
             round(self._percent(at), 2)
-            for _, at in pauses(self.execution)
+            for _, at in pauses(self.execution, self.end)
             if self.start < at < self.end
         ]
 

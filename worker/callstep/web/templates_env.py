@@ -14,10 +14,10 @@ from callstep.drawing.outline import kind_of
 from callstep.drawing.svg import symbol
 from callstep.engine.attempts import deadline
 from callstep.engine.casts import to_text
+from callstep.engine.running_time import running_time
 from callstep.engine.sweeps import can_resend
 from callstep.phrases import shortened
 from callstep.times import SECOND, spoken, to_datetime, to_iso
-from callstep.views.durations import running_time
 from callstep.views.items import short_item
 from callstep.views.status import label_of, title_of, unsaid_error
 from callstep.web.marks import TimeAxis
