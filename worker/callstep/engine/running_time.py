@@ -7,7 +7,7 @@ from callstep.engine.records import ExecutionRecord
 _TURNS = ("queued", "admitted", "ended", "retried")
 
 
-def pauses(execution: ExecutionRecord, moment: int) -> list[tuple[int, int]]:
+def _pauses(execution: ExecutionRecord, moment: int) -> list[tuple[int, int]]:
     """List the beginning and the end of each span before `moment` in which it did not run."""
     turns = [(name, at) for at, name, _ in execution.history if name in _TURNS and at <= moment]
     return [
@@ -20,5 +20,5 @@ def pauses(execution: ExecutionRecord, moment: int) -> list[tuple[int, int]]:
 def running_time(execution: ExecutionRecord, moment: int) -> int:
     """Give how long the execution had run at a moment."""
     moment = min(moment, execution.ended_at or moment)
-    idle = sum(over - began for began, over in pauses(execution, moment))
+    idle = sum(over - began for began, over in _pauses(execution, moment))
     return max(0, moment - execution.created_at - idle)

@@ -9,7 +9,7 @@ from markupsafe import Markup
 from callstep.drawing.outline import Box
 from callstep.drawing.svg import Mark, Picture, draw_marked
 from callstep.engine.records import ExecutionRecord, StepStatus
-from callstep.engine.running_time import pauses, running_time
+from callstep.engine.running_time import running_time
 from callstep.times import spoken
 from callstep.views.status import Label, StepView, label_of
 
@@ -77,11 +77,11 @@ class TimeAxis:
 
     @property
     def retries(self) -> list[float]:
-        """Where the execution went on after a retry or a queue, in percent."""
+        """Where the execution was retried, in percent."""
         return [
             round(self._percent(at), 2)
-            for _, at in pauses(self.execution, self.end)
-            if self.start < at < self.end
+            for at, name, _ in self.execution.history
+            if name == "retried" and self.start < at < self.end
         ]
 
     def bars(self, step: StepView) -> list[Bar]:
