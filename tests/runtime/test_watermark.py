@@ -107,3 +107,14 @@ def test_lost_replies_count_until_a_worker_that_may_have_taken_them_is_heard_or_
     assert read_to((19_000, 15_000), (22_000, 15_000)) == 0
     assert read_to((19_000, 15_000), (20_000, 19_500)) == 20_000
     assert read_to((19_000, 15_000), (24_000, 15_000), (25_000, 15_000)) == 25_000
+
+
+def test_replies_that_were_given_up_may_be_in_a_later_receive_whose_answer_is_lost():
+    progress = ReadProgress()
+    progress.polled(9000, 10_000, None)
+    progress.lost(now=10_000, oldest=8000)
+    progress.polled(14_000, 15_000, None)
+    progress.lost(now=17_000)
+    progress.polled(19_000, 20_000, None)
+    progress.hear_from([])
+    assert progress.read_to == 8000

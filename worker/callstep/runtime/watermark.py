@@ -22,6 +22,7 @@ class ReadProgress:
     # For each receive that was lost: until when it may hide replies, by the earliest of those.
     _hidden: dict[int, int] = attrs.Factory(dict)
     _passed: dict[int, int] = attrs.Factory(dict)  # by the same: the first reading after that
+    _certain: set[int] = attrs.Factory(set)  # those of them that are known to have had replies
     _window_start: int | None = None  # when it began to watch a busy queue
     _window_oldest: int = FAR  # the earliest reply seen since then
 
@@ -46,8 +47,13 @@ class ReadProgress:
 
     def lost(self, now: int, oldest: int = FAR) -> None:
         """Note that replies, sent from `oldest` on if that is known, may be hidden for a while."""
-        self._hidden[sent := min(self._seen_to, oldest)] = now + _HANDBACK
-        self._passed.pop(sent, None)
+        earliest = min(self._seen_to, oldest)
+        # A receive whose answer is lost may have had the replies that were given up before.
+        for sent in {earliest, *(self._certain if oldest == FAR else ())}:
+            self._hidden[sent] = now + _HANDBACK
+            self._passed.pop(sent, None)
+        if oldest != FAR:
+            self._certain.add(earliest)
         self._window_start, self._window_oldest = None, FAR
 
     @property
@@ -63,6 +69,7 @@ class ReadProgress:
             silent_until = min((end for end in ends if end > self._hidden[sent]), default=None)
             if silent_until is None:
                 del self._hidden[sent], self._passed[sent]
+                self._certain.discard(sent)
             elif self._seen_to > silent_until:  # What that one took is back, and read again.
                 self._hidden[sent], self._passed[sent] = silent_until, self._seen_to
 
