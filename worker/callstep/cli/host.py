@@ -1,5 +1,6 @@
 """Seeing an execution through to its end, with embedded mode and handlers here if need be."""
 
+import gc
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -51,6 +52,8 @@ def hosting(embedded: bool, guarded: bool = False) -> Iterator[Host]:
             from callstep.local.stack import running_stack
 
             stack = exits.enter_context(running_stack(guarded=guarded, runs_schedules=False))
+            # Collections, and above all the one at exit, need not walk the libraries' objects.
+            gc.freeze()
             yield Host(stack.committer, stack.run_handlers, stack.secrets.allow, stack.run_jobs)
             return
         committer = exits.enter_context(opened(create=True))

@@ -111,7 +111,9 @@ def serve(
         server = make_server(app, listener, threads, trusted_proxy)
         whom = f"the keys in {settings.keys_file}" if access.keys else "this machine, with no keys"
         logs.event("server.started", f"Serving {url_of(listener)} to {whom}.")
-        gc.freeze()  # Otherwise each full collection walks all that was imported.
+        # A request makes many short-lived objects, and what was imported is never garbage.
+        gc.freeze()
+        gc.set_threshold(20_000)
         server.run()
     logs.event("server.exited", "Shut down.")
 

@@ -23,7 +23,6 @@ from celery.exceptions import ImproperlyConfigured
 from kombu.entity import Queue
 from kombu.exceptions import KombuError
 from kombu.messaging import Producer
-from redis import Redis
 
 from callstep.aws.clients import Refused
 from callstep.engine.tasks import SendRequest
@@ -96,6 +95,8 @@ def task_id(token: str) -> str:
 
 def redis_lists(channel: Any, queue: str) -> tuple[Any, list[str]]:
     """Return a plain client for a Redis broker, and the keys of a queue's lists by priority."""
+    from redis import Redis  # It is slow to import, and embedded mode does without it.
+
     names = [f"{queue}{channel.sep}{step}" if step else queue for step in channel.priority_steps]
     return Redis(connection_pool=channel.pool), [channel.global_keyprefix + name for name in names]
 
