@@ -75,12 +75,20 @@ def test_following_outlives_a_restart_of_the_store(own_redis, caplog):
     committer.store.close()
 
 
-def test_the_live_table_makes_way_for_a_debugger(monkeypatch):
+def test_the_live_table_makes_way_for_a_debugger(committer, monkeypatch):
+    id = started(committer, sales())
     terminal = io.StringIO()
     terminal.isatty = lambda: True
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stdout", terminal)
-    with display():
+    with display() as show:
         assert sys.stdout is not terminal
         pdb.Pdb(readrc=False)
         assert sys.stdout is terminal
+        before = terminal.getvalue()
+        show(view_execution(committer, id))
+        assert terminal.getvalue() == before
+        answer(committer, id, "count", outputs={"rows": 7})
+        show(view_execution(committer, id))
+        assert "rows=7" in terminal.getvalue()
+        assert f"callstep reply {id}/review" in terminal.getvalue()

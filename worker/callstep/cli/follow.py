@@ -58,7 +58,7 @@ def display() -> Iterator[Show]:
     from rich.live import Live
 
     console = Console(file=sys.stdout, highlight=False)
-    live, lines = Live(console=console, auto_refresh=False), Lines()
+    live, lines = Live(console=console, auto_refresh=False), Lines(beside_prompt=True)
 
     def make_way(event: str, _: object) -> None:
         if event in _PROMPTS:
@@ -77,9 +77,13 @@ def display() -> Iterator[Show]:
 
 
 class Lines:
-    """A line when a step changes, and now and then one for a step that reports progress."""
+    """A line when a step changes, and now and then one for a step that reports progress.
 
-    def __init__(self) -> None:
+    Beside a prompt, a step gets a line only when it has ended or needs a person's answer.
+    """
+
+    def __init__(self, beside_prompt: bool = False) -> None:
+        self._beside_prompt = beside_prompt
         self._said: dict[str, tuple[object, object, int]] = {}
         self._out, self._said_queued = sys.stdout, False
 
@@ -98,6 +102,8 @@ class Lines:
 
     def _is_news(self, step: StepView, now: int) -> bool:
         record, attempt = step.record, step.record.open_attempt
+        if self._beside_prompt and not (record.status.settled or step.asks_person):
+            return False
         state = record.status, record.waits_for, len(record.attempts)
         progress = (attempt.progress, attempt.message) if attempt else record.loop
         said = self._said.get(record.name)
