@@ -213,6 +213,16 @@ def test_a_reason_and_the_hosts_output_have_no_form_of_the_value(write, capsys, 
         ('{"user": "me", "password": "p4s"}', "p4s"),
         ("postgres://me:p%40ss@db/sales", "p@ss"),
         ("secret", "secret"),
+        ("https://hooks.invalid/services/T0/B0/Zq7", "/services/T0/B0/Zq7"),
+        ("https://api.invalid/v1?day=3&code=Zq7", "/v1?day=3&code=Zq7"),
+        ('{"url": "https://api.invalid/bot/Zq7Zq7Zq7Zq7Zq7Zq7/send"}', "Zq7Zq7Zq7Zq7Zq7Zq7"),
+        ("https://Zq7Zq7Zq7Zq7Zq7Zq7@git.invalid/repo", "Zq7Zq7Zq7Zq7Zq7Zq7"),
+        ("https://blob.invalid/a?sig=Zq7%2BKv4&sp=r", "Zq7+Kv4"),
+        ("USER=me\nDB_PASSWORD=Zq7&Kv4\nPORT=1", "Zq7&Kv4"),
+        ("[default]\naws_secret_access_key = Zq7/Kv4", "Zq7/Kv4"),
+        ('user: me\ntoken: "Zq7 Kv4"', "Zq7 Kv4"),
+        ("AccountName=me;AccountKey=Zq7Kv4==;Suffix=net", "Zq7Kv4=="),
+        ("host=db password='Zq7 Kv4' port=1", "Zq7 Kv4"),
     ],
 )
 def test_the_parts_of_a_value_are_masked_too(value, part):
@@ -220,6 +230,45 @@ def test_the_parts_of_a_value_are_masked_too(value, part):
         raise ValueError(f"it was {part}")
 
     assert run_with(work, value).reason.endswith("it was <secret>")
+
+
+def test_the_harmless_parts_of_a_value_stay_readable():
+    secret_masks.remember("REGION=eu-west-1\nURL=https://hooks.invalid/services/Zq7")
+    assert secret_masks.masked(text := "services of hooks.invalid in eu-west-1") == text
+
+
+@pytest.mark.parametrize("user", ["a", "ab", "abc"])
+def test_a_password_is_masked_in_a_basic_login(user):
+    secret_masks.remember(VALUE)
+    header = base64.b64encode(f"{user}:{VALUE}".encode()).decode()
+    before, after = secret_masks.masked(header).split("<secret>")
+    assert len(before) <= 6
+    assert len(after.rstrip("=")) <= 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [(pydantic.SecretStr, "1234"), (pydantic.SecretBytes, b"1234"), (pydantic.Secret[int], 1234)],
+)
+def test_an_input_converts_to_pydantics_secret_types(kind, expected):
+    got = []
+
+    class Login(pydantic.BaseModel):
+        password: kind
+
+    def work(password: kind, login: Login):
+        got.extend(it.get_secret_value() for it in (password, login.password))
+
+    run_with(work, "1234", password=DB, login={"password": DB})
+    assert got == [expected, expected]
+
+
+def test_a_secret_field_of_a_model_is_refused_and_not_passed_on_as_stars():
+    class Login(pydantic.BaseModel):
+        password: pydantic.SecretStr
+
+    step = run_with(lambda password: {"login": Login(password="made up")})
+    assert "Output 'login'['password'] is a SecretStr" in step.reason
 
 
 def test_a_value_that_does_not_convert_is_not_shown():

@@ -71,6 +71,12 @@ def is_model(kind: Any) -> bool:
     return is_class(kind, getattr(sys.modules.get("pydantic.main"), "BaseModel", ()))
 
 
+def is_hidden(kind: Any) -> bool:
+    """Say whether a class is one of pydantic's that print as stars, such as `SecretStr`."""
+    types = sys.modules.get("pydantic.types")
+    return bool(types and is_class(kind, types.Secret, types.SecretStr, types.SecretBytes))
+
+
 def field_names(kind: Any) -> list[str] | None:
     """List the fields of a record, such as a NamedTuple or a dataclass, or give None."""
     if not isinstance(kind, type) or kind is Artifact:

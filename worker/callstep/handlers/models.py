@@ -7,11 +7,11 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from callstep.handlers.annotations import is_model
+from callstep.handlers.annotations import is_hidden, is_model
 
 
 def dumped(model: Any) -> Any:
-    """Give a model's JSON, in which artifacts, arrays, paths and NaN are still themselves."""
+    """Give a model's JSON, in which artifacts, arrays, paths, secrets and NaN stay as they are."""
     unknown: dict[str, Any] = {}
 
     def set_aside(value: Any) -> str:
@@ -34,7 +34,8 @@ def _restored(written: Any, original: Any, unknown: Mapping[str, Any]) -> Any:
         original = original.root if is_root else dict(original)
     if isinstance(written, str):
         is_path = isinstance(original, os.PathLike) and os.fspath(original) == written
-        return original if is_path else unknown.get(written, written)
+        is_stars = is_hidden(type(original)) and bool(written) and str(original) == written
+        return original if is_path or is_stars else unknown.get(written, written)
     if isinstance(written, dict):
         by_text = {str(k): v for k, v in original.items()} if isinstance(original, Mapping) else {}
         return {

@@ -15,7 +15,7 @@ import attrs
 from callstep.artifacts.artifact import Artifact
 from callstep.definition.types import ValueType
 from callstep.errors import InvalidInput
-from callstep.handlers.annotations import field_names, is_model
+from callstep.handlers.annotations import field_names, is_hidden, is_model
 from callstep.handlers.models import dumped, in_fixed_order
 from callstep.jsontext import MAX_DEPTH
 from callstep.phrases import shortened
@@ -111,6 +111,11 @@ class OutputWriter:
                     "Return Artifact(path) to keep the file."
                 )
             return os.fsdecode(value)
+        if is_hidden(type(value)):
+            raise BadOutput(
+                f"{_named(path)} is a {type(value).__name__}, and outputs are stored and shown. "
+                "Leave it out, as with Field(exclude=True), and give the next step its own Secret."
+            )
         if isinstance(value, date):
             return value.isoformat()
         if isinstance(value, str):

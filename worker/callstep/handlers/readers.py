@@ -1,5 +1,6 @@
 """Converts a request's arguments to what a handler's annotations ask for."""
 
+import importlib
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import date
@@ -19,7 +20,14 @@ from callstep.artifacts.artifact import Artifact
 from callstep.definition.types import ValueType
 from callstep.engine.casts import BadValue, cast
 from callstep.errors import InvalidInput
-from callstep.handlers.annotations import bare, input_fields, is_class, is_model, record_fields
+from callstep.handlers.annotations import (
+    bare,
+    input_fields,
+    is_class,
+    is_hidden,
+    is_model,
+    record_fields,
+)
 from callstep.phrases import listed, quoted
 
 Receive = Callable[[object], Artifact]
@@ -51,6 +59,9 @@ def _reader(kind: Any, within: tuple[type, ...]) -> Reader:
         return _parsed(kind, "a path")
     if is_class(kind, date):
         return _parsed(kind.fromisoformat, "an ISO 8601 date")
+    if is_hidden(origin):
+        adapter = importlib.import_module("pydantic").TypeAdapter(kind)
+        return _parsed(adapter.validate_python, f"a {origin.__name__}")
     if kind not in within and is_model(kind):
         return _model(kind, (*within, kind))
     if kind not in within and (fields := record_fields(kind)) is not None:

@@ -3,6 +3,7 @@
 import base64
 import html
 import json
+import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,8 +12,15 @@ from urllib.parse import quote, quote_plus, unquote
 
 _SENSITIVE_KEY = re.compile(r"pass|pwd|secret|token|key|credential", re.IGNORECASE)
 _PASSWORD = re.compile(r"://[^/@:\s]*:([^/\s]+)@|\b(?:password|pwd)=([^\s;&]+)", re.IGNORECASE)
-# Shorter lines and members are too common in other text.
-_SHORTEST_LINE, _SHORTEST_MEMBER, _SHORTEST_UNIQUE_LINE = 4, 8, 32
+# As in a .env, INI or YAML file, a connection string or a URL's query.
+_SETTING = re.compile(
+    rf"(?:{_SENSITIVE_KEY.pattern}|\bsig)[\w-]{{0,40}}[ \t]*(?:=|: )[ \t]*(?=(.{{1,1024}}))",
+    re.IGNORECASE,
+)
+_FIRST_VALUE = re.compile(r"""  "([^"]*)" | '([^']*)' | \{([^}]*)\} | ([^\s;&]*)  """, re.VERBOSE)
+_WEB_ADDRESS = re.compile(r"https?://(?:([^/@\s]*)@)?[^/?\s]*([^\s\"'#]*)", re.IGNORECASE)
+# Shorter parts are too common in other text.
+_SHORTEST_LINE, _SHORTEST_MEMBER, _SHORTEST_URL_WORD, _SHORTEST_UNIQUE_LINE = 4, 8, 16, 32
 
 
 def revealing_forms(value: str) -> set[str]:
@@ -20,14 +28,15 @@ def revealing_forms(value: str) -> set[str]:
     members = [text for key, text in _members(value) if _SENSITIVE_KEY.search(key)]
     passwords = [
         password
-        for text in (value, *(text for _, text in _members(value)))
+        for text in _texts(value)
         for found in _PASSWORD.finditer(text)
         for password in (found[1] or found[2], unquote(found[1] or found[2]))
     ]
     lines = [line for line in _lines(value) if len(line) >= _SHORTEST_UNIQUE_LINE]
+    settings = [text for text in _settings(value) if len(text) >= _SHORTEST_MEMBER]
     return {
         form
-        for part in (value, value.strip(), *members, *passwords, *lines)
+        for part in (value, value.strip(), *members, *passwords, *settings, *lines)
         for form in _forms(part)
     }
 
@@ -38,7 +47,28 @@ def masked_forms(value: str) -> set[str]:
     lines = [
         line for text in (value, *members) for line in _lines(text) if len(line) >= _SHORTEST_LINE
     ]
-    return revealing_forms(value).union(*map(_forms, {*members, *lines}))
+    settings = [text for text in _settings(value) if len(text) >= _SHORTEST_LINE]
+    parts = {*members, *lines, *settings, *_url_parts(value)}
+    return revealing_forms(value).union(*map(_forms, parts))
+
+
+def _texts(value: str) -> list[str]:
+    return [value, *(text for _, text in _members(value))]
+
+
+def _settings(value: str) -> Iterator[str]:
+    """Give what follows a name such as `API_KEY=`: the first value, and the rest of the line."""
+    for rest in (rest for text in _texts(value) for rest in _SETTING.findall(text)):
+        first = "".join(_FIRST_VALUE.findall(rest)[0])
+        yield from (rest.strip(), first, unquote(first))
+
+
+def _url_parts(value: str) -> Iterator[str]:
+    """Give the parts of a web address that HTTP clients' errors repeat without the host."""
+    for user, target in (found for text in _texts(value) for found in _WEB_ADDRESS.findall(text)):
+        yield from (it for it in (target, target.partition("?")[0]) if len(it) >= _SHORTEST_MEMBER)
+        words = [user, *re.split(r"[/?&=]", target)]
+        yield from (word for word in words if len(word) >= _SHORTEST_URL_WORD)
 
 
 def _lines(value: str) -> list[str]:
@@ -72,8 +102,17 @@ def _forms(text: str) -> set[str]:
         quote_plus(data),
         html.escape(text),
         text.replace("'", "'\"'\"'"),  # as shlex.quote writes it
-        base64.b64encode(data).decode(),
+        *_in_base64(data),
     }
+
+
+def _in_base64(data: bytes) -> Iterator[str]:
+    """Give the data alone, and as it looks inside longer data, such as a Basic login."""
+    yield base64.b64encode(data).decode()
+    for before in range(3) if len(data) >= _SHORTEST_MEMBER else ():
+        # A character holds six bits. Those at the two ends also depend on the bytes beside them.
+        start, end = math.ceil(before * 8 / 6), (before + len(data)) * 8 // 6
+        yield base64.b64encode(bytes(before) + data).decode()[start:end]
 
 
 def _escaped(text: str) -> set[str]:
