@@ -11,6 +11,12 @@ groups:
         annotations:
           summary: "{{ $labels.pipeline }} has not succeeded in {{ $value | humanizeDuration }}."
 
+      - alert: CallstepScheduleIsFailing
+        expr: max by (pipeline, schedule) (callstep_schedule_failing) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Schedule {{ $labels.schedule }} could not start {{ $labels.pipeline }}. `callstep schedule list` says why."
+
       - alert: CallstepStepHasWaitedThreeDays
         expr: max(callstep_oldest_waiting_step_seconds) > 3 * 86400
         labels: {severity: warning}

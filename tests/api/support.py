@@ -57,9 +57,9 @@ def _hold_against_model(http_response, model, **_):
         assert list(violations(model.output_shape, json.loads(http_response.content))) == []
 
 
-def sagemaker(url, key=("testing", "testing"), check_responses=True, **config):
+def sagemaker(url, key=("testing", "testing"), check_responses=True, service="sagemaker", **config):
     client = boto3.client(
-        "sagemaker",
+        service,
         endpoint_url=url,
         aws_access_key_id=key[0],
         aws_secret_access_key=key[1],

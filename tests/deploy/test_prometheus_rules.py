@@ -6,8 +6,9 @@ from collections import defaultdict
 import pytest
 import yaml
 
-from callstep import Pipeline, Unreachable
+from callstep import Pipeline, PipelineSchedule, Unreachable
 from callstep.core.committer import Committer
+from callstep.core.pools import Pools
 from callstep.runtime.notifier import LaneLimits
 from callstep.runtime.receivers import Receiver
 from callstep.runtime.transports import Transports
@@ -88,6 +89,18 @@ def test_nightly_alerts_after_26_hours_without_a_success_even_if_it_never_had_on
         prometheus.expect(alert, minutes=1)
         stage.reply(stage.start(NIGHTLY), "train")
     prometheus.expect(minutes=1)
+    prometheus.evaluate()
+
+
+def test_a_schedule_alerts_from_a_refused_start_until_one_succeeds(prometheus):
+    stage, hourly = prometheus.stage, PipelineSchedule(rate=(1, "hour"))
+    stage.store(Pipeline("report", steps=[call("train", pool="gpu")], schedules=[hourly]))
+    prometheus.expect()
+    stage.wait(0)
+    prometheus.expect("CallstepScheduleIsFailing")
+    Pools(stage.committer).set("gpu", 1)
+    stage.wait(HOUR)
+    prometheus.expect()
     prometheus.evaluate()
 
 

@@ -4,7 +4,7 @@ import os
 import time
 from importlib.metadata import version
 
-from botocore.exceptions import WaiterError
+from botocore.exceptions import ClientError, WaiterError
 
 if version("sagemaker").startswith("2."):
     from sagemaker.workflow.callback_step import (
@@ -16,6 +16,7 @@ if version("sagemaker").startswith("2."):
     from sagemaker.workflow.conditions import ConditionGreaterThan
     from sagemaker.workflow.parameters import ParameterString
     from sagemaker.workflow.pipeline import Pipeline
+    from sagemaker.workflow.triggers import PipelineSchedule
 else:
     from sagemaker.core.workflow.conditions import ConditionGreaterThan
     from sagemaker.core.workflow.parameters import ParameterString
@@ -26,6 +27,7 @@ else:
     )
     from sagemaker.mlops.workflow.condition_step import ConditionStep
     from sagemaker.mlops.workflow.pipeline import Pipeline
+    from sagemaker.mlops.workflow.triggers import PipelineSchedule
 
 ROLE = "arn:aws:iam::111122223333:role/of-the-real-account"
 QUEUE = os.environ["QUEUE_URL"]
@@ -87,5 +89,35 @@ assert statuses(endless) == [("count", "Stopped")]
 large = Pipeline("large", steps=[callback("count", padding="x" * 110_000)])
 large.upsert(role_arn=ROLE)
 large.start().wait(delay=1)
+
+# A rate is first due at its start date, for which the SDK sends the present time.
+timed = Pipeline("timed", steps=[callback("count", source="sales.csv")])
+timed.upsert(role_arn=ROLE)
+[arn] = timed.put_triggers([PipelineSchedule(rate=(1, "hour"))], role_arn=ROLE)
+
+
+def started():
+    summaries = timed.list_executions()["PipelineExecutionSummaries"]
+    return [summary["PipelineExecutionStatus"] for summary in summaries]
+
+
+until(lambda: started() == ["Succeeded"])
+timed.put_triggers([PipelineSchedule(cron="0 2 * * ? *", enabled=False)], role_arn=ROLE)
+trigger = timed.describe_trigger("timed")
+assert trigger.pop("Schedule_Start_Date").endswith("Z"), trigger
+assert trigger == {
+    "Schedule_Arn": arn,
+    "Schedule_Expression": "cron(0 2 * * ? *)",
+    "Schedule_State": "DISABLED",
+    "Schedule_Role": ROLE,
+}, trigger
+timed.delete_triggers(["timed", "never-made"])
+try:
+    timed.describe_trigger("timed")
+except ClientError as error:
+    if error.response["Error"]["Code"] != "ResourceNotFoundException":
+        raise
+else:
+    raise AssertionError("delete_triggers() left the schedule")
 
 print(f"SageMaker SDK {version('sagemaker')}: passed")

@@ -1,4 +1,4 @@
-"""The one web application: SageMaker's API on `POST /`, and the pages around it."""
+"""The one web application: SageMaker's API on `POST /`, the scheduler's, and the pages."""
 
 import logging
 
@@ -6,7 +6,7 @@ from flask import Flask, Response, request
 
 from callstep import logs, web
 from callstep.api.access import Access
-from callstep.api.endpoint import Endpoint, error_response
+from callstep.api.endpoint import Endpoint, error_response, is_for_scheduler
 from callstep.api.guard import guarded
 from callstep.api.shapes import operations
 from callstep.core.committer import Committer
@@ -23,6 +23,7 @@ def create_app(
     app = Flask("callstep", static_folder=None)
     endpoint = Endpoint(committer, access)
     app.add_url_rule("/", "api", lambda: endpoint.answer(request), methods=["POST"])
+    app.before_request(lambda: endpoint.answer(request) if is_for_scheduler(request) else None)
     web.install(app, committer, access, is_read)
     if access.keys is None:
         app.wsgi_app = guarded(app.wsgi_app, access.allowed_hosts)  # type: ignore[method-assign,assignment]
@@ -46,13 +47,14 @@ def prepare(app: Flask, committer: Committer) -> None:
             if not isinstance(error, Unreachable):
                 logs.event("store.refused", str(error), logging.ERROR)
             not_ready = Unreachable("The store is not ready; the server's log says why.")
-            if request.blueprint == "pages" and request.endpoint not in _FOR_PROGRAMS:
+            is_for_program = request.endpoint in _FOR_PROGRAMS or is_for_scheduler(request)
+            if request.blueprint == "pages" and not is_for_program:
                 raise not_ready from None  # The pages show it, and reload until it is over.
-            return error_response(not_ready)
+            return error_response(request, not_ready)
         return None
 
     try:
         committer.store.check()
     except Unreachable as error:
         outage.began(error)
-        app.before_request(check_first)
+        app.before_request_funcs[None].insert(0, check_first)  # Also before the scheduler's API.

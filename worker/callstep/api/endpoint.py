@@ -1,4 +1,4 @@
-"""`POST /`: finds out who calls, checks the request, and runs the operation that it names."""
+"""Finds out who calls the API, checks the request, and runs the operation that it names."""
 
 import logging
 import random
@@ -11,7 +11,7 @@ from werkzeug.exceptions import ClientDisconnected
 from werkzeug.wrappers import Request
 
 from callstep import jsontext, logs
-from callstep.api import executions, pipelines, shapes
+from callstep.api import executions, pipelines, scheduler, shapes
 from callstep.api.access import Access, GuessLimiter, Role
 from callstep.api.calls import Call, Caller
 from callstep.api.errors import ApiError, as_api_error, denied
@@ -32,7 +32,7 @@ _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _MOST_STRINGS = 1000  # in a request with a definition, its tags included
 _CARRY_A_DEFINITION = ("CreatePipeline", "UpdatePipeline")
 _REPLIES = ("SendPipelineExecutionStepSuccess", "SendPipelineExecutionStepFailure")
-_READS = ("Describe", "List")
+_READS = ("Describe", "List", "Get")
 _BY_TOKEN = Caller(Role.REPLY)
 
 _OPERATIONS: dict[str, Callable[[Call], Json]] = {
@@ -80,22 +80,27 @@ class Endpoint:
         if signature and signature.service == "iam":
             return Response(_NO_IAM, 403, mimetype="text/xml")
         try:
-            return _response(self._answer(request, signature))
+            return _response(request, self._answer(request, signature))
         except Exception as error:
-            return error_response(error)
+            return error_response(request, error)
 
     def _answer(self, request: Request, signature: RequestSignature | None) -> Json:
-        name = self._operation_named(request.headers.get("X-Amz-Target", ""))
+        if for_scheduler := is_for_scheduler(request):
+            name = scheduler.operation_of(request)
+            model, run = shapes.scheduler_operations()[name], scheduler.OPERATIONS[name]
+        else:
+            name = self._operation_named(request.headers.get("X-Amz-Target", ""))
+            model, run = shapes.operations()[name], self._executions[name]
         try:
             caller, body = self._admit(request, signature, name)
         except ApiError as error:
             fields = {"operation": name, "address": request.remote_addr}
             logs.event("api.refused", str(error), logging.INFO, **fields)
             raise
-        model = shapes.operations()[name]
-        members = shapes.checked(model.input, _parsed(body), self._committer.settings.strict_aws)
+        given = scheduler.with_address(request, _parsed(body)) if for_scheduler else _parsed(body)
+        members = shapes.checked(model.input, given, self._committer.settings.strict_aws)
         try:
-            result = self._executions[name](Call(self._committer, caller, name, members))
+            result = run(Call(self._committer, caller, name, members))
         except NotFound:
             if caller is _BY_TOKEN:
                 self._wrong_tokens.wrong(request.remote_addr)
@@ -109,7 +114,7 @@ class Endpoint:
             logs.event(
                 "api.called",
                 f"Key '{caller.key_id}' called {name}.",
-                resource=subject or members.get("ResourceArn"),
+                resource=subject or result.get("ScheduleArn") or members.get("ResourceArn"),
             )
         written: Json = shapes.written(model.output, result)
         return written
@@ -144,6 +149,12 @@ class Endpoint:
                 raise ApiError("ThrottlingException", message, 429, seconds)
             return _BY_TOKEN, _body(request, operation)
         raise _stranger(request, signature, operation)
+
+
+def is_for_scheduler(request: Request) -> bool:
+    """Only its signature tells such a call from a request for a page."""
+    signature = RequestSignature.of(request)
+    return signature is not None and signature.service == scheduler.SERVICE
 
 
 def _permits(role: Role, operation: str) -> bool:
@@ -195,20 +206,21 @@ def _parsed(body: bytes) -> object:
     return document
 
 
-def error_response(error: Exception) -> Response:
+def error_response(request: Request, error: Exception) -> Response:
     """Call this while handling `error`."""
     if (known := as_api_error(error)) is None:
         logs.unexpected("The API failed to answer a request.")
         known = ApiError("InternalFailure", "Callstep failed; its log has the cause.", 500)
-    response = _response({"__type": known.code, "Message": str(known)}, known.status)
+    known = scheduler.reworded(known) if is_for_scheduler(request) else known
+    response = _response(request, {"__type": known.code, "Message": str(known)}, known.status)
+    response.headers["x-amzn-ErrorType"] = known.code
     if known.retry_after:
         response.headers["Retry-After"] = str(known.retry_after)
     return response
 
 
-def _response(body: Json, status: int = 200) -> Response:
+def _response(request: Request, body: Json, status: int = 200) -> Response:
     # It is no secret, and uuid4's system call would hand the GIL to another thread.
     headers = {"x-amzn-RequestId": str(uuid.UUID(int=random.getrandbits(128), version=4))}
-    return Response(
-        jsontext.dumps(body), status, headers, content_type="application/x-amz-json-1.1"
-    )
+    kind = "application/json" if is_for_scheduler(request) else "application/x-amz-json-1.1"
+    return Response(jsontext.dumps(body), status, headers, content_type=kind)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from datetime import datetime
 from functools import cache
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import attrs
 from botocore.loaders import Loader
 
+from callstep.api import scheduler
 from callstep.api.resources import RESOURCE_OPERATIONS
 from callstep.definition.values import Json
 from callstep.errors import InvalidInput
@@ -24,6 +26,7 @@ _LIFTED = frozenset(
         "PipelineParameters.Value",
         "FailureReason",
         "PipelineDefinition",
+        "Target.SageMakerPipelineParameters.PipelineParameterList.Value",
     }
 )
 # Text for people is cut to the model's maximum. Names and values never are.
@@ -71,11 +74,21 @@ class Operation:
 @cache
 def operations() -> dict[str, Operation]:
     """The operations that we serve. The rest of the model, which is large, is let go."""
-    model = Loader().load_service_model("sagemaker", "service-2")
+    others = (*_TAG_OPERATIONS, *RESOURCE_OPERATIONS)
+    return _operations("sagemaker", lambda name: "Pipeline" in name or name in others)
+
+
+@cache
+def scheduler_operations() -> dict[str, Operation]:
+    return _operations(scheduler.SERVICE, scheduler.OPERATIONS.__contains__)
+
+
+def _operations(service: str, is_served: Callable[[str], bool]) -> dict[str, Operation]:
+    model = Loader().load_service_model(service, "service-2")
     return {
         name: Operation(*(_shape(model["shapes"], it[end]["shape"]) for end in ("input", "output")))
         for name, it in model["operations"].items()
-        if "Pipeline" in name or name in _TAG_OPERATIONS or name in RESOURCE_OPERATIONS
+        if is_served(name)
     }
 
 

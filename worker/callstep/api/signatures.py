@@ -5,6 +5,7 @@ import hmac
 import re
 from datetime import datetime
 from typing import Self
+from urllib.parse import quote
 
 import attrs
 from werkzeug.wrappers import Request
@@ -21,8 +22,10 @@ _HEADER = re.compile(
     re.ASCII,
 )
 _DATE = re.compile(r"[0-9]{8}T[0-9]{6}Z")
-# With the target unsigned, an overheard call could be replayed as another operation.
-_MUST_BE_SIGNED = {"host", "x-amz-target"}
+# By service. With the target unsigned, an overheard call could be replayed as another operation.
+# The scheduler's operations are named by the method and the path, which are always signed.
+_MUST_BE_SIGNED = {"sagemaker": ("Host", "X-Amz-Target"), "scheduler": ("Host",)}
+SERVICES = tuple(_MUST_BE_SIGNED)  # those that Callstep answers for
 
 
 @attrs.frozen
@@ -40,13 +43,13 @@ class RequestSignature:
 
     def check_claims(self, request: Request, now: int) -> None:
         """What can be refused before the body is read."""
-        if not _MUST_BE_SIGNED.issubset(self.signed_headers.split(";")):
+        if (needed := _MUST_BE_SIGNED.get(self.service)) is None:
+            raise _invalid(f"The signature is for the service '{self.service}', not 'sagemaker'.")
+        if not {name.lower() for name in needed}.issubset(self.signed_headers.split(";")):
             raise denied(
-                "The signature must cover the Host and X-Amz-Target headers.",
+                f"The signature must cover these headers: {', '.join(needed)}.",
                 "IncompleteSignatureException",
             )
-        if self.service != "sagemaker":
-            raise _invalid(f"The signature is for the service '{self.service}', not 'sagemaker'.")
         date = request.headers.get("X-Amz-Date", "")
         if (signed_at := _moment(date)) is None or date[:8] != self.scope[:8]:
             raise _invalid("X-Amz-Date must be a time like 20270105T100000Z, on the scope's day.")
@@ -71,7 +74,7 @@ def _canonical(request: Request, signed_headers: str, body: bytes) -> bytes:
     pairs = [part.partition("=") for part in request.query_string.decode("latin-1").split("&")]
     lines = [
         request.method,
-        request.root_path + request.path,
+        quote(quote(request.root_path + request.path)),  # Signers encode the encoded path.
         "&".join(f"{name}={value}" for name, _, value in sorted(pairs) if name),
         *(
             f"{name}:{' '.join(request.headers.get(name, '').split())}"

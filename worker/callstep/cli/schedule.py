@@ -16,10 +16,9 @@ from callstep.cli.terminal import (
 )
 from callstep.core.executions import execution_id
 from callstep.core.schedules import Backfill, Schedules
-from callstep.definition.schedules import Overlap
 from callstep.phrases import counted
 from callstep.store.schedules import ScheduleRecord
-from callstep.views.schedules import schedule_json, schedule_state, when_next, why_missed
+from callstep.views.schedules import schedule_json, when_next, why_missed
 
 _MOST_MISSED = 3  # spans of each schedule, when all pipelines are listed
 _MOST_TIMES = 20  # that a backfill shows
@@ -56,7 +55,7 @@ def _print_schedules(records: list[ScheduleRecord], whole: bool) -> None:
     for record in records:
         it = record.schedule
         due = it.local(record.next_due) if record.next_due else ""
-        names = record.pipeline, it.name, schedule_state(record)
+        names = record.pipeline, it.name, record.state
         rows.append([*names, it.expression, it.timezone, due, it.overlap, brief(it.parameters, 60)])
     print_table(rows, status_column=2)
     for record in (each for each in records if each.missed or each.failure):
@@ -146,6 +145,5 @@ def _preview(planned: Backfill, times: list[str]) -> list[str]:
         return [*lines, "There is nothing to start."]
     if len(times) > _MOST_TIMES:
         times = [*times[:half], f"… and {len(times) - 2 * half:,} more …", *times[-half:]]
-    pace = "side by side" if it.overlap is Overlap.ALLOW else "one after another"
     given = f", with {brief(it.parameters)}" if it.parameters else ""
-    return [*lines, f"To run {pace}{given}:", *(f"  {time}" for time in times)]
+    return [*lines, f"To run {planned.pace}{given}:", *(f"  {time}" for time in times)]

@@ -24,11 +24,14 @@ class Pools:
             raise InvalidInput(f"A pool has from 0 to {MOST_PLACES:,} places, not {quoted(size)}.")
         self.committer.store.limits.set_pool(check_pool_name(name), size)
 
+    def resize(self, name: str, size: int) -> None:
+        """Set the size of a pool that exists."""
+        self._find(name)
+        self.set(name, size)
+
     def delete(self, name: str) -> None:
-        limits = self.committer.store.limits
-        if name not in (pools := limits.pools()):
-            raise NotFound(f"There is no pool '{name}'.{did_you_mean(name, pools)}")
-        if not limits.delete_pool(name):
+        self._find(name)
+        if not self.committer.store.limits.delete_pool(name):
             raise Conflict(f"Pool '{name}' is in use. `callstep pool list` shows by which steps.")
 
     def require(self, names: Collection[str]) -> None:
@@ -40,3 +43,7 @@ class Pools:
                     f"{did_you_mean(name, pools)} Create it with `callstep pool set {name} SIZE` "
                     f'or Client().set_pool("{name}", SIZE).'
                 )
+
+    def _find(self, name: str) -> None:
+        if name not in (pools := self.committer.store.limits.pools()):
+            raise NotFound(f"There is no pool '{name}'.{did_you_mean(name, pools)}")

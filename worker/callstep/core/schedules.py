@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date, timedelta
 from itertools import islice, takewhile
+from typing import Any
 
 import attrs
 
@@ -11,10 +12,10 @@ from callstep.core.committer import Committer
 from callstep.core.executions import MOST_STARTS, Executions, StartOptions, id_from
 from callstep.core.pipelines import Pipelines
 from callstep.definition.due_times import parse_time
-from callstep.definition.schedules import Schedule
+from callstep.definition.schedules import Overlap, Schedule
 from callstep.errors import Conflict, InvalidInput, NotFound
 from callstep.phrases import did_you_mean, listed
-from callstep.store import schedules
+from callstep.store import keys, schedules
 from callstep.store.backend import Write
 from callstep.store.pipelines import unchanged
 from callstep.store.schedules import ScheduleRecord
@@ -36,6 +37,12 @@ class Backfill:
     last: int  # its end
     missing: list[int]  # the times that have no execution, in order
     existing: int  # how many have one
+
+    @property
+    def pace(self) -> str:
+        """How its executions run, in words that follow "run"."""
+        is_allowed = self.record.schedule.overlap is Overlap.ALLOW
+        return "side by side" if is_allowed else "one after another"
 
 
 @attrs.frozen
@@ -66,23 +73,51 @@ class Schedules:
         self, pipeline: str, given: Sequence[Schedule], role_arn: str | None = None
     ) -> list[ScheduleRecord]:
         """Add or replace schedules, all of them or none."""
-        pipelines, store = Pipelines(self.committer), self.committer.store
+        store = self.committer.store
         while True:
-            owner, now, records = pipelines.get(pipeline), self.committer.clock(), []
-            plan = store.pipelines.plan(pipeline, pipelines.version(owner).definition)
-            write = Write(expect=[unchanged(pipeline, owner)])
-            for schedule in schedule_changes.checked(pipeline, plan, given):
-                _refuse_declared(before := store.schedules.get(pipeline, schedule.name))
-                after = schedule_changes.stored(before, pipeline, schedule, now)
-                if after != before and after.next_due is None and not after.paused:
-                    raise InvalidInput(
-                        f"Schedule '{schedule.name}' would never be due: "
-                        f"{schedule.expression} has no time after {schedule.local(now)}."
-                    )
+            (write, checked), records = self._checked(pipeline, given), []
+            for schedule in checked:
+                before = store.schedules.get(pipeline, schedule.name)
+                after = self._replaced(before, pipeline, schedule)
                 records.append(attrs.evolve(after, role_arn=role_arn or after.role_arn))
                 schedules.change(write, before, records[-1])
             if store.backend.write([write])[0]:
                 return records
+
+    def create(self, pipeline: str, schedule: Schedule, **kept: Any) -> ScheduleRecord:
+        """Add a schedule as AWS does, under a name that no pipeline has.
+
+        `kept` has the fields of the record that are only for AWS's API.
+        """
+        store, token = self.committer.store, kept.get("request_token")
+        while True:
+            write, _ = self._checked(pipeline, [schedule])
+            for it in (taken := store.schedules.named(schedule.name)):
+                is_same = (it.pipeline, it.schedule) == (pipeline, schedule)
+                if is_same and token and it.request_token == token:
+                    return it
+            if taken:
+                raise _name_taken(taken[0])
+            after = attrs.evolve(self._replaced(None, pipeline, schedule), **kept)
+            write.expect_empty.append(keys.schedule_owners(schedule.name))
+            if store.backend.write([schedules.change(write, None, after)])[0]:
+                return after
+
+    def update(self, pipeline: str, schedule: Schedule, **kept: Any) -> ScheduleRecord:
+        """Replace a schedule as AWS does: `enabled` also ends a pause. Its overlap stays."""
+        store = self.committer.store
+        while True:
+            write, _ = self._checked(pipeline, [schedule])
+            if (before := store.schedules.get(pipeline, schedule.name)) is None:
+                if taken := store.schedules.named(schedule.name):
+                    raise _name_taken(taken[0])
+                raise NotFound(f"Schedule '{schedule.name}' does not exist.")
+            in_effect = attrs.evolve(before.schedule, enabled=not before.paused)
+            wanted = attrs.evolve(schedule, overlap=in_effect.overlap)
+            after = self._replaced(attrs.evolve(before, schedule=in_effect), pipeline, wanted)
+            after = attrs.evolve(after, **kept)
+            if store.backend.write([schedules.change(write, before, after)])[0]:
+                return after
 
     def delete(self, pipeline: str, names: Iterable[str]) -> None:
         """Delete those of the schedules that exist. Their executions stay."""
@@ -148,6 +183,26 @@ class Schedules:
         self._amend(record.pipeline, record.name, lambda it: _without_missed(it, planned))
         return started
 
+    def _checked(self, pipeline: str, given: Sequence[Schedule]) -> tuple[Write, list[Schedule]]:
+        """Check schedules against a pipeline, and begin a write that expects it to stay so."""
+        pipelines = Pipelines(self.committer)
+        owner = pipelines.get(pipeline)
+        plan = self.committer.store.pipelines.plan(pipeline, pipelines.version(owner).definition)
+        checked = schedule_changes.checked(pipeline, plan, given)
+        return Write(expect=[unchanged(pipeline, owner)]), checked
+
+    def _replaced(
+        self, before: ScheduleRecord | None, pipeline: str, schedule: Schedule
+    ) -> ScheduleRecord:
+        _refuse_declared(before)
+        after = schedule_changes.stored(before, pipeline, schedule, now := self.committer.clock())
+        if after != before and after.next_due is None and not after.paused:
+            raise InvalidInput(
+                f"Schedule '{schedule.name}' would never be due: "
+                f"{schedule.expression} has no time after {schedule.local(now)}."
+            )
+        return after
+
     def _amend(
         self, pipeline: str, name: str | None, change: Callable[[ScheduleRecord], ScheduleRecord]
     ) -> ScheduleRecord:
@@ -164,6 +219,13 @@ def _refuse_declared(record: ScheduleRecord | None) -> None:
             f"Schedule '{record.name}' is part of the definition of pipeline '{record.pipeline}'. "
             "Change its schedules= and store the pipeline again, or pause the schedule."
         )
+
+
+def _name_taken(record: ScheduleRecord) -> Conflict:
+    return Conflict(
+        f"Pipeline '{record.pipeline}' already has a schedule '{record.name}'. In this API, all "
+        "pipelines share one set of names. Choose another name, or delete that schedule first."
+    )
 
 
 def _end_of(given: object, schedule: Schedule) -> int:

@@ -1,4 +1,4 @@
-"""The one port of embedded mode: SageMaker and the pages are ours, and the rest is moto's."""
+"""The one port of embedded mode: SageMaker, schedules and pages are ours, and the rest moto's."""
 
 import json
 import re
@@ -22,6 +22,7 @@ from werkzeug.wrappers import Request, Response
 
 from callstep.api.access import Key
 from callstep.api.guard import guarded
+from callstep.api.signatures import SERVICES
 from callstep.aws.sqs import Queue
 from callstep.local import moto_sqs
 from callstep.local.http_server import peek
@@ -77,7 +78,7 @@ class Gateway:
         if key := self._key:
             signed = _SCOPE.search(environ.get("HTTP_AUTHORIZATION", ""))
             is_presigned = _SIGNED_QUERY.search(environ.get("QUERY_STRING", ""))
-            if (signed[2] == "sagemaker") if signed else not is_presigned:
+            if (signed[2] in SERVICES) if signed else not is_presigned:
                 return self._own()(environ, start_response)  # It checks the key itself.
             if not is_signed_with(key, Request(environ), peek(environ)):
                 return _refusal(environ)(environ, start_response)
@@ -91,7 +92,7 @@ class Gateway:
         worker = signed[2] if signed else None
         if worker == "sqs":
             return self._sqs(environ, start_response)
-        if worker in (None, "sagemaker") or (worker == "iam" and _checks_a_role(environ)):
+        if worker in (None, *SERVICES) or (worker == "iam" and _checks_a_role(environ)):
             return self._own()(environ, start_response)
         return self._mock_and_save(environ, start_response, worker)
 

@@ -8,6 +8,7 @@ import attrs
 from callstep.store.health import Risk
 
 FAR = 2**52  # beyond any rank, and still exact as a Redis score
+ALL = 2**31 - 1  # as the limit of a listing
 SCAN_PAGE = 100  # fields
 MOST_ROWS = 2000  # in one part of something that is written in parts
 

@@ -34,6 +34,7 @@ NEW_NOTIFICATIONS_BY_TIME = "new-notifications-by-time"
 RECEIVER_LEASES = "receiver-leases"  # receivers, by when a worker may next send to them
 LIMITS = "limits"  # each limit that has a line, by when a worker looks for free places
 SCHEDULES = "schedules"  # "<pipeline>/<name>", by when it is next due
+SCHEDULE_STATES = "schedule-states"  # "<pipeline>/<name>" of every schedule, by its state
 STEP_INDEXES = (WAITING, DEADLINES, TIMERS, CONTINUATIONS)
 
 # Fields of an execution's table, beside "step:<name>".
@@ -120,6 +121,11 @@ def resources(resource: str) -> str:
 def schedules(pipeline: str) -> str:
     """Table: name -> schedule."""
     return f"schedules:{pipeline}"
+
+
+def schedule_owners(name: str) -> str:
+    """Index: the pipelines that have a schedule of this name."""
+    return f"schedule-owners:{name}"
 
 
 def line(limit: str) -> str:

@@ -7,6 +7,7 @@ place back. Only `grant` moves it from the line to the holders.
 import re
 import secrets
 import threading
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import attrs
@@ -14,7 +15,7 @@ import attrs
 from callstep.engine.limits import LimitKind, owner_of
 from callstep.engine.records import Place
 from callstep.store import keys
-from callstep.store.backend import Backend, Write
+from callstep.store.backend import ALL, Backend, Write
 from callstep.store.codec import decode
 
 ClaimChange = tuple[str, Sequence[Place], Sequence[Place]]  # whose, before and after
@@ -90,6 +91,15 @@ class LimitStore:
             backend.ranked(holders, limit=most),
             [claimant for claimant, _ in backend.ranked(line, limit=most)],
         )
+
+    def queued(self) -> Counter[str]:
+        """Count the executions that are in a line, by pipeline."""
+        counts = Counter[str]()
+        for limit, _ in self._backend.ranked(keys.LIMITS, limit=ALL):
+            kind, owner = owner_of(limit)
+            if kind is not LimitKind.POOL:
+                counts[owner.partition("/")[0]] += self._backend.count(keys.line(limit))
+        return counts
 
     def is_granted(self, limit: str, claimant: str) -> bool:
         return self._backend.rank_of(keys.holders(limit), claimant) is not None

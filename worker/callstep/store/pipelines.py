@@ -14,7 +14,7 @@ from callstep.definition.plan import Plan
 from callstep.engine.limits import LimitKind
 from callstep.engine.records import ALWAYS_STORED, FORMAT
 from callstep.errors import NotFound
-from callstep.store import cache, keys
+from callstep.store import cache, keys, schedules
 from callstep.store.backend import Backend, Write
 from callstep.store.codec import build, decode, encode, reading
 from callstep.store.limits import look_again
@@ -151,7 +151,7 @@ class PipelineStore:
         write.erase += [keys.outcomes(name), keys.last_successes(name)]
         write.erase.append(keys.schedules(name))
         for schedule in self._backend.read_table(keys.schedules(name)):
-            write.unrank.append((keys.SCHEDULES, f"{name}/{schedule}"))
+            schedules.unindex(write, name, schedule)
         cache.remove(write, name, self._backend.read_table(keys.cache(name)))
         return self._backend.write([write])[0]
 

@@ -1,4 +1,4 @@
-"""Stored schedules, and the index of when each is next due."""
+"""Stored schedules, and their indexes: by next due time, by state and by name."""
 
 import secrets
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import attrs
 
 from callstep.definition.schedules import Schedule
 from callstep.store import keys
-from callstep.store.backend import Backend, Write
+from callstep.store.backend import ALL, Backend, Write
 from callstep.store.codec import build, decode, encode, reading
 
 
@@ -28,6 +28,27 @@ class MissReason(StrEnum):
             "overlap": "its previous execution had not ended",
             "failure": "its start was refused",
         }[self]
+
+
+class ScheduleState(StrEnum):
+    """A state's place in this list is stored, as its rank in an index."""
+
+    FAILING = "Failing"  # its latest start was refused
+    ACTIVE = "Active"
+    PAUSED = "Paused"
+    ENDED = "Ended"  # it has no time left
+
+
+_STATES = list(ScheduleState)
+
+
+@attrs.frozen
+class ScheduleEntry:
+    """What the index of all schedules says of one."""
+
+    pipeline: str
+    name: str
+    state: ScheduleState
 
 
 @attrs.frozen
@@ -49,6 +70,8 @@ class ScheduleRecord:
     origin: int  # where a rate counts from
     declared: bool = False  # whether the pipeline's definition has it
     role_arn: str | None = None  # kept for AWS's API, and not used
+    description: str | None = None  # as AWS's API gave it
+    request_token: str | None = None  # of the latest call of that API which put it
     paused: bool = False  # as it was written, or by hand since
     next_due: int | None = None  # None while it is paused, and when no time is left
     last_due: int | None = None  # the latest time that was started or missed
@@ -62,6 +85,21 @@ class ScheduleRecord:
     def name(self) -> str:
         return self.schedule.name
 
+    @property
+    def state(self) -> ScheduleState:
+        if self.paused:
+            return ScheduleState.PAUSED
+        if self.failure:
+            return ScheduleState.FAILING
+        return ScheduleState.ENDED if self.next_due is None else ScheduleState.ACTIVE
+
+
+def unindex(write: Write, pipeline: str, name: str) -> Write:
+    """Have a write take a schedule out of every index."""
+    write.unrank += [(it, f"{pipeline}/{name}") for it in (keys.SCHEDULES, keys.SCHEDULE_STATES)]
+    write.unrank.append((keys.schedule_owners(name), pipeline))
+    return write
+
 
 def change(write: Write, before: ScheduleRecord | None, after: ScheduleRecord | None) -> Write:
     """Have a write add, replace or remove a schedule, unless someone has changed it meanwhile."""
@@ -69,12 +107,14 @@ def change(write: Write, before: ScheduleRecord | None, after: ScheduleRecord | 
     assert record is not None
     row, member = (keys.schedules(record.pipeline), record.name), f"{record.pipeline}/{record.name}"
     write.expect.append((*row, before.text if before else None))
-    write.unrank.append((keys.SCHEDULES, member))
+    unindex(write, record.pipeline, record.name)
     if after is None:
         write.drop.append(row)
         return write
     write.put.append((*row, encode(attrs.evolve(after, revision=secrets.token_hex(6), text=None))))
     write.marker = write.marker or write.put[-1]
+    write.rank.append((keys.SCHEDULE_STATES, member, _STATES.index(after.state)))
+    write.rank.append((keys.schedule_owners(after.name), after.pipeline, 0))
     if after.next_due is not None:
         write.rank.append((keys.SCHEDULES, member, after.next_due))
     return write
@@ -92,15 +132,43 @@ class ScheduleStore:
         texts = self._backend.read_table(keys.schedules(pipeline))
         return [_decode(name, text) for name, text in sorted(texts.items())]
 
+    def named(self, name: str) -> list[ScheduleRecord]:
+        """Give the schedules of this name, whichever pipelines they start."""
+        owners = self._backend.ranked(keys.schedule_owners(name), limit=ALL)
+        return self._read([(pipeline, name) for pipeline, _ in owners])
+
+    def entries(self, state: ScheduleState | None = None) -> list[ScheduleEntry]:
+        """List all schedules, or those in one state, without reading any."""
+        low, high = (_STATES.index(state),) * 2 if state else (0, len(_STATES) - 1)
+        ranked = self._backend.ranked(keys.SCHEDULE_STATES, low, high, limit=ALL)
+        return [ScheduleEntry(*it.partition("/")[::2], _STATES[rank]) for it, rank in ranked]
+
+    def count(self, state: ScheduleState) -> int:
+        return self._backend.count(keys.SCHEDULE_STATES, _STATES.index(state), _STATES.index(state))
+
+    def read(self, entries: Sequence[ScheduleEntry]) -> list[ScheduleRecord]:
+        """Read those of the schedules that still exist."""
+        return self._read([(entry.pipeline, entry.name) for entry in entries])
+
+    def _read(self, wanted: Sequence[tuple[str, str]]) -> list[ScheduleRecord]:
+        reads, records = [(keys.schedules(pipeline), [name]) for pipeline, name in wanted], []
+        texts = self._backend.read(reads) if reads else []
+        for (pipeline, name), [text] in zip(wanted, texts, strict=True):
+            if text:
+                records.append(_decode(name, text))
+            else:  # It may have been put just as its pipeline was deleted.
+                self.forget(pipeline, name)
+        return records
+
     def claim_due(self, now: int, until: int, limit: int) -> Sequence[tuple[str, str]]:
         """Lease the schedules that are due, and give the pipeline and the name of each."""
         members = self._backend.claim(keys.SCHEDULES, now, until, limit)
         return [member.partition("/")[::2] for member in members]
 
     def forget(self, pipeline: str, name: str) -> None:
-        """Take out of the index a schedule that has gone with its pipeline."""
-        expect = [(keys.schedules(pipeline), name, None)]
-        self._backend.write([Write([*expect], unrank=[(keys.SCHEDULES, f"{pipeline}/{name}")])])
+        """Take out of the indexes a schedule that has gone with its pipeline."""
+        write = Write(expect=[(keys.schedules(pipeline), name, None)])
+        self._backend.write([unindex(write, pipeline, name)])
 
     def next_due(self) -> int | None:
         return self._backend.lowest([keys.SCHEDULES])[0]

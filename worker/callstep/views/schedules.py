@@ -1,19 +1,44 @@
 """Says what a schedule is doing, in our words and in the SageMaker SDK's."""
 
+from collections.abc import Sequence
+
+import attrs
+
 from callstep.core.committer import Committer
 from callstep.core.pipelines import Pipelines
 from callstep.definition.values import Json
+from callstep.engine.records import ExecutionRecord
 from callstep.phrases import counted
-from callstep.store.schedules import Missed, ScheduleRecord
+from callstep.store.schedules import Missed, ScheduleRecord, ScheduleState
 from callstep.times import to_datetime
+from callstep.views.status import Label
+
+_SYMBOLS = {
+    ScheduleState.FAILING: "failed",
+    ScheduleState.ACTIVE: "starting",
+    ScheduleState.PAUSED: "stopping",
+    ScheduleState.ENDED: "skipped",
+}
 
 
-def schedule_state(record: ScheduleRecord) -> str:
-    if record.paused:
-        return "Paused"
-    if record.failure:
-        return "Failing"
-    return "Ended" if record.next_due is None else "Active"
+@attrs.frozen
+class ScheduleView:
+    record: ScheduleRecord
+    last: ExecutionRecord | None  # the latest that it started by itself, while that is stored
+
+    @property
+    def label(self) -> Label:
+        return state_label(self.record.state)
+
+
+def state_label(state: ScheduleState) -> Label:
+    return Label(_SYMBOLS[state], state.value)
+
+
+def view_schedules(committer: Committer, records: Sequence[ScheduleRecord]) -> list[ScheduleView]:
+    ids = {record.last_execution for record in records if record.last_execution}
+    heads = committer.store.executions.heads(ids) if ids else {}
+    return [ScheduleView(record, heads.get(record.last_execution or "")) for record in records]
 
 
 def when_next(record: ScheduleRecord) -> str:
@@ -37,7 +62,7 @@ def schedule_json(record: ScheduleRecord) -> Json:
         "timezone": schedule.timezone,
         "parameters": schedule.parameters,
         "overlap": schedule.overlap.value,
-        "state": schedule_state(record),
+        "state": record.state.value,
         "next_due": record.next_due and schedule.local(record.next_due),
         "last_execution": record.last_execution,
         "failure": record.failure,

@@ -75,6 +75,12 @@ class StepView:
         return self.planned.kind.asks_person and self.record.open_attempt is not None
 
     @property
+    def awaited_limit(self) -> str | None:
+        """The limit in whose line it is."""
+        place = self.record.place
+        return place.limit if place and not place.held else None
+
+    @property
     def duration(self) -> int | None:
         """How long it took, or has run so far. None if it has not started."""
         started_at = self.record.started_at

@@ -13,11 +13,24 @@ from callstep.web import (
     login,
     monitoring,
     pipelines,
+    pools,
+    schedules,
     steps,
 )
 from callstep.web.site import Site, assemble
 
-_MODULES = (pipelines, execution_list, executions, steps, answers, backlog, login, monitoring)
+_MODULES = (
+    pipelines,
+    execution_list,
+    executions,
+    steps,
+    answers,
+    schedules,
+    pools,
+    backlog,
+    login,
+    monitoring,
+)
 
 
 def install(app: Flask, committer: Committer, access: Access, is_read: IsRead | None) -> None:

@@ -12,6 +12,7 @@ from callstep.engine.records import ExecutionRecord, ExecutionStatus
 from callstep.phrases import listed, unquoted
 from callstep.store.backend import FAR
 from callstep.times import DAY, from_datetime
+from callstep.views.parameters import brief_parameters
 from callstep.web.forms import PAGE_SIZE
 from callstep.web.site import Routes, committer, go_to, may_read, number_in_query, render
 
@@ -66,6 +67,7 @@ def _page(rows: list[ExecutionRecord], http_status: int = 200, **values: Any) ->
         "executions.html",
         http_status,
         rows=rows,
+        given=brief_parameters(committer(), rows),
         query=request.args,
         pipelines=committer().store.pipelines.names(),
         statuses=list(ExecutionStatus),

@@ -11,6 +11,7 @@ from callstep.drawing.outline import Box
 from callstep.drawing.svg import Mark, picture_of
 from callstep.engine.records import ExecutionRecord, ExecutionStatus
 from callstep.store.pipelines import DRAFT
+from callstep.views.limits import view_limit
 from callstep.views.status import Label, view_execution, why_set_aside
 from callstep.views.unread_queues import unread_queues
 from callstep.web import marks
@@ -51,6 +52,8 @@ def execution(id: str) -> Response:
     in_box = [by_name[step.name] for step in box.steps] if box else seen.steps
     chosen = [step for step in in_box if not status or _filter_name(step.label) == status]
     asking = (step for step in seen.steps if step.label.status == "asking")
+    limits = [head.places[-1].limit] if head.is_queued else []
+    limits += dict.fromkeys(filter(None, (step.awaited_limit for step in seen.steps)))
     return render(
         "execution.html",
         execution=head,
@@ -65,6 +68,7 @@ def execution(id: str) -> Response:
         page=page_of(chosen),
         asking=list(islice(asking, _MOST_QUESTIONS)),
         unread=unread_queues(committer(), seen, site().is_read)[:_MOST_QUESTIONS],
+        lines=[view_limit(committer(), limit) for limit in limits[:_MOST_QUESTIONS]],
         stale="stale" in request.args,
         live=head.status is not ExecutionStatus.SUCCEEDED,
     )

@@ -19,8 +19,10 @@ from callstep.core.committer import Committer
 from callstep.engine.records import ExecutionStatus, StepStatus
 from callstep.engine.replies import Verdict
 from callstep.errors import Unreachable
+from callstep.store.schedules import ScheduleState
 from callstep.store.workers import WorkerReport
 from callstep.times import SECOND
+from callstep.views.limits import pools_in_use
 from callstep.web.site import Routes, anyone, committer, site, user
 
 
@@ -97,6 +99,8 @@ class StoreCollector(Collector):
             {"working": len(alive) - stalled, "stalled": stalled},
         )
         yield from self._pipelines(now)
+        yield from self._limits()
+        yield from self._schedules()
         yield from self._receivers(now)
 
     def _pipelines(self, now: int) -> Iterator[Metric]:
@@ -132,6 +136,30 @@ class StoreCollector(Collector):
             "The time since the last success, or since the pipeline was stored if it has had none.",
             {n: max(0, now - (it.last_success or created_at[n])) / SECOND for n, it in outcomes},
         )
+
+    def _limits(self) -> Iterator[Metric]:
+        queued = self._committer.store.limits.queued().total()
+        yield _gauge("executions_queued", "Executions that wait for others to end.", queued)
+        pools = pools_in_use(self._committer, most=1).items()
+        for name, meaning, values in [
+            ("size", "A pool's places.", {n: it.size or 0 for n, it in pools}),
+            ("held", "Those that steps have.", {n: it.holding for n, it in pools}),
+            ("waiting", "Steps that wait for a place.", {n: it.waiting for n, it in pools}),
+        ]:
+            yield _labelled(GaugeMetricFamily, f"pool_{name}", meaning, "pool", values)
+
+    def _schedules(self) -> Iterator[Metric]:
+        schedules = self._committer.store.schedules
+        counts = {state.value: schedules.count(state) for state in ScheduleState}
+        yield _labelled(GaugeMetricFamily, "schedules", "Schedules in the store.", "state", counts)
+        failing = GaugeMetricFamily(
+            "callstep_schedule_failing",
+            "1 for each schedule whose latest start was refused, unless it is paused.",
+            labels=["pipeline", "schedule"],
+        )
+        for entry in schedules.entries(ScheduleState.FAILING):
+            failing.add_metric([entry.pipeline, entry.name], 1)
+        yield failing
 
     def _receivers(self, now: int) -> Iterator[Metric]:
         receivers = self._committer.store.notifications.receivers()

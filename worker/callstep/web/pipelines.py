@@ -15,7 +15,9 @@ from callstep.engine.casts import to_text
 from callstep.engine.records import ExecutionStatus
 from callstep.errors import Conflict, InvalidInput
 from callstep.store.pipelines import DRAFT, PipelineRecord, VersionRecord
+from callstep.views.parameters import brief_parameters
 from callstep.views.receivers import receiver_fault, recent_drops
+from callstep.views.schedules import view_schedules
 from callstep.views.trends import trend_of
 from callstep.web.charts import charts_of
 from callstep.web.forms import Field, fill, page_of, restore
@@ -49,11 +51,15 @@ def home() -> ResponseReturnValue:
             if search.casefold() in f"{each.name} {each.display_name or ''}".casefold()
         ]
     )
+    queued = store.limits.queued()
     rows = [
         (
             each,
             list(islice(store.executions.scan(each.name, page=_RECENT), _RECENT)),
-            store.executions.count(each.name, ExecutionStatus.EXECUTING),
+            max(
+                0, store.executions.count(each.name, ExecutionStatus.EXECUTING) - queued[each.name]
+            ),
+            queued[each.name],
         )
         for each in page.items
     ]
@@ -69,7 +75,8 @@ def pipeline(name: str) -> ResponseReturnValue:
     if Pipelines(committer()).get(name).version == DRAFT:
         return go_to("executions", pipeline=name)  # Drafts leave no version to show.
     record, version, plan = _chosen(name)
-    executions = committer().store.executions
+    executions, schedules = committer().store.executions, committer().store.schedules.of(name)
+    recent = list(islice(executions.scan(name, page=_RECENT), _RECENT))
     return render(
         "pipeline.html",
         pipeline=record,
@@ -77,7 +84,10 @@ def pipeline(name: str) -> ResponseReturnValue:
         plan=plan,
         defaults={n: p.default for n, p in plan.parameters.items() if p.default is not None},
         graph=graph(picture_of(plan)),
-        recent=list(islice(executions.scan(name, page=_RECENT), _RECENT)),
+        recent=recent,
+        given=brief_parameters(committer(), recent),
+        schedules=view_schedules(committer(), schedules[:_RECENT]),
+        schedule_count=len(schedules),
         count=executions.count(name),
         charts=charts_of(trend_of(committer(), name, plan, request.args.get("chart"))),
         live=True,

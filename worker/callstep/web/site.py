@@ -176,9 +176,10 @@ def sign_in_page(http_status: int = 200, **values: Any) -> Response:
     return render("sign_in.html", http_status, kept=kept, **values)
 
 
-def log_action(action: str, execution: str, **fields: Any) -> None:
+def log_action(action: str, execution: str | None = None, **fields: Any) -> None:
+    fields |= {"execution": execution} if execution else {}
     fields |= {"key": key} if (key := user().key_id) else {}
-    logs.event(f"page.{action}", f"Done on the pages: {action}.", execution=execution, **fields)
+    logs.event(f"page.{action}", f"Done on the pages: {action}.", **fields)
 
 
 def number_in_query(name: str, default: int = 0) -> int:

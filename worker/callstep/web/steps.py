@@ -15,6 +15,7 @@ from callstep.phrases import listed
 from callstep.views.items import items_of
 from callstep.views.job_logs import LogReader
 from callstep.views.jobs import summarise_job
+from callstep.views.limits import view_limit
 from callstep.views.status import (
     ExecutionView,
     Label,
@@ -111,6 +112,7 @@ def step_page(
         item=items_of(committer(), seen.execution.id, [shown]),
         job=summarise_job(seen.execution.arn, shown),
         unread=unread_queues(committer(), seen, site().is_read),
+        line=shown.awaited_limit and view_limit(committer(), shown.awaited_limit),
         wants_to_answer="answer" in request.args,
         dependencies=list(dict.fromkeys(dependencies)),
         followers=[(instance_name(name, shown.index), "") for name in planned.followers],

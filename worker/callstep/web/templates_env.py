@@ -16,10 +16,10 @@ from callstep.engine.attempts import deadline
 from callstep.engine.casts import to_text
 from callstep.engine.running_time import running_time
 from callstep.engine.sweeps import can_resend
-from callstep.phrases import shortened
+from callstep.phrases import counted, shortened
 from callstep.times import SECOND, spoken, to_datetime, to_iso
 from callstep.views.items import short_item
-from callstep.views.status import label_of, title_of, unsaid_error
+from callstep.views.status import execution_label, label_of, title_of, unsaid_error
 from callstep.web.marks import TimeAxis
 from callstep.web.sentences import as_shown, marked_up
 
@@ -55,6 +55,11 @@ def _marked_up(text: str, plan: Plan | None = None, execution: str | None = None
     return marked_up(text, plan, address if execution else None)
 
 
+def _on_the_clock(local: str) -> str:
+    """Shorten a time in ISO 8601 to what a clock in its zone showed."""
+    return local[:19].replace("T", " ").removesuffix(":00")
+
+
 def _roughly(span: int) -> str:
     return " ".join(spoken(max(SECOND, span // SECOND * SECOND)).split()[:2])
 
@@ -71,6 +76,8 @@ TEMPLATES = Environment(
 TEMPLATES.globals.update(
     icon=_icon,
     label_of=label_of,
+    execution_label=execution_label,
+    counted=counted,
     TimeAxis=TimeAxis,
     running_time=running_time,
     can_resend=can_resend,
@@ -93,5 +100,6 @@ TEMPLATES.filters.update(
     figure=figure,
     short_item=short_item,
     to_the_minute=lambda moment: f"{to_datetime(moment):%Y-%m-%d %H:%M}",
+    on_the_clock=_on_the_clock,
     execution_id=execution_id,
 )
