@@ -1,5 +1,7 @@
+import os
 from datetime import UTC, datetime
 
+import boto3
 import pytest
 
 from callstep import Pipeline, PipelineSchedule
@@ -8,11 +10,13 @@ from callstep.core.committer import Committer
 from callstep.core.executions import Executions
 from callstep.core.schedules import Schedules
 from callstep.local.http_server import serving
+from callstep.local.stack import running_stack
 from callstep.runtime.schedule_starter import start_due
 from callstep.server import create_app
 from callstep.store import keys
 from callstep.times import DAY, HOUR, from_datetime, to_datetime
 from tests.api.support import ROLE, column, create, definition, refused, sagemaker
+from tests.support.processes import eventually
 from tests.web.scenes import call
 from tests.web.visiting import SECRET, with_keys
 
@@ -182,6 +186,17 @@ def test_a_listing_is_filtered_and_paged_by_name(scheduler):
     scheduler.create_schedule(**request("a", "stock"))
     assert column("Name", scheduler.list_schedules, MaxResults=2) == ["a", "b-1", "b-2"]
     assert column("Name", scheduler.list_schedules, NamePrefix="b", State="ENABLED") == ["b-2"]
+
+
+@pytest.mark.parametrize("has_key", [False, True])
+def test_embedded_mode_answers_the_scheduler_itself_and_fires(tmp_path, has_key):
+    with running_stack([], tmp_path, guarded=has_key) as stack:
+        create(boto3.client("sagemaker"))
+        boto3.client("scheduler").create_schedule(**request(ScheduleExpression="rate(1 day)"))
+        eventually(lambda: stack.committer.store.executions.count("sales") == 1)
+        if has_key:
+            with refused("UnrecognizedClientException"):
+                sagemaker(os.environ["AWS_ENDPOINT_URL"], service="scheduler").list_schedules()
 
 
 def test_keys_and_roles_hold_as_for_sagemaker(lone_committer):

@@ -5,9 +5,10 @@ import attrs
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from callstep import Unreachable
+from callstep import Pipeline, PipelineSchedule, Unreachable
 from callstep.aws.sqs import Received
 from callstep.core.pipelines import Pipelines
+from callstep.core.pools import Pools
 from callstep.engine.selection import Selection
 from callstep.messages import Reply, ReplyStatus
 from callstep.runtime.maintenance import remove_expired
@@ -21,7 +22,7 @@ from callstep.store.backend import Write
 from callstep.store.workers import WorkerReport
 from callstep.times import MINUTE, SECOND
 from tests.support.rounds import worker_with
-from tests.web.scenes import QUEUE, chain, fan
+from tests.web.scenes import QUEUE, call, chain, fan
 from tests.web.visiting import SECRET, Guest, with_keys
 
 UNREAD = "callstep_reply_queue_unread_seconds"
@@ -39,6 +40,10 @@ def test_an_empty_store_has_every_series_at_zero_and_the_manual_lists_them(stage
     assert set(scraped(guest).values()) == {0}
     stage.reply(stage.start(chain(1)), "s0")
     stage.committer.store.notifications.register(["webhook-1"], stage.now)
+    Pools(stage.committer).set("gpu", 1)
+    hourly = [PipelineSchedule(rate=(1, "hour"))]
+    stage.store(Pipeline("failing", steps=[call("a", pool="absent")], schedules=hourly))
+    stage.wait(0)
     figures = scraped(guest)
     manual = (Path(__file__).parents[2] / "docs/monitoring.md").read_text(encoding="utf-8")
     assert set(re.findall(r"callstep_\w+", manual)) == {name.split()[0] for name in figures}
