@@ -144,6 +144,8 @@ def test_serve_starts_before_its_store(tmp_path, own_redis):
         api = sagemaker(url := url_in(server, "Serving "))
         with refused("ServiceUnavailable"):
             create(api)
+        with refused("ServiceUnavailable", "not ready"):
+            sagemaker(url, service="scheduler").list_schedules()
         for path, is_a_page in (("/", True), ("/healthz", False)):
             with pytest.raises(HTTPError, match="503") as caught:
                 urlopen(url + path)

@@ -171,6 +171,7 @@ def test_a_queued_execution_says_so_everywhere_and_can_be_stopped(stage, guest):
     assert metrics(guest)["callstep_executions_queued"] == "1.0"
 
     page = guest.open(f"/executions/{queued}")
+    assert "Queued for 1 s" in page.text
     assert "Queued, as the pipeline runs 1 execution at a time. Running: first." in page.text
     assert (page.links(running), "Executing" in page.text) == ([f"/executions/{running}"], False)
     assert "stopped while it was queued" in guest.send(page.form("/stop")).text
