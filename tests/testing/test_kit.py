@@ -3,11 +3,13 @@ import os
 import subprocess
 import sys
 from typing import NamedTuple
+from unittest.mock import patch
 
 import boto3
 import pytest
 from botocore.exceptions import ClientError, ParamValidationError
 from moto import mock_aws
+from moto.sqs.responses import SQSResponse
 
 from callstep import ApprovalStep, CeleryStep, Client, Conflict, Pipeline, WaitTimeout
 from callstep.handlers import Context, Stopped, handler, send_reply
@@ -158,3 +160,17 @@ def test_a_handler_that_stops_by_itself_is_no_success_over_http():
     with Kit([give_up], reply_queue=False) as kit:
         (pipeline := Pipeline("p", steps=[give_up.step()])).upsert()
         assert kit.result(pipeline.start()).status == "Failed"
+
+
+def test_a_steps_messages_do_not_go_through_motos_http_layer():
+    """That layer would be two thirds of the time of a test that runs a year of executions."""
+    with Kit([double]) as kit, patch.object(SQSResponse, "call_action") as through_http:
+        execution = started(double.step(inputs={"n": 4}))
+        assert kit.result(execution)["double"].outputs == {"n": 8}
+    through_http.assert_not_called()
+
+
+def test_a_queue_that_the_test_did_not_create_fails_its_step():
+    with Kit() as kit:
+        reason = kit.result(started(call("a")))["a"].reason
+    assert "NonExistentQueue" in reason

@@ -7,12 +7,14 @@ import base64
 import copy
 import functools
 import json
+import os
 import secrets
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 from wsgiref.types import WSGIEnvironment
 
+from botocore.exceptions import ClientError
 from moto.core.exceptions import ServiceException
 from moto.core.models import DEFAULT_ACCOUNT_ID
 from moto.core.responses import ActionResult
@@ -21,6 +23,8 @@ from moto.sqs import models
 from moto.sqs.exceptions import ReceiptHandleIsInvalid
 from moto.sqs.responses import SQSResponse
 from werkzeug.wrappers import Response
+
+from callstep.aws.direct import call_sqs
 
 # The operations that `answer` takes. Routing one through moto's web application, and converting
 # it by botocore's model, costs many times more than carrying it out.
@@ -33,6 +37,7 @@ FREQUENT_OPERATIONS = {
     "ChangeMessageVisibility": SQSResponse.change_message_visibility,
     "ChangeMessageVisibilityBatch": SQSResponse.change_message_visibility_batch,
     "GetQueueAttributes": SQSResponse.get_queue_attributes,
+    "TagQueue": SQSResponse.tag_queue,
 }
 # A batch is locked as a whole, so that a long poll gets all of it and not its first message.
 _LOCKED = (
@@ -51,17 +56,38 @@ def parse(body: bytes) -> Any:
 
 def answer(operation: str, parameters: Any, region: str, environ: WSGIEnvironment) -> Response:
     """Have moto carry out one of the frequent operations."""
-    call: Any = SQSResponse()
-    call.params, call.region, call.current_account = parameters, region, DEFAULT_ACCOUNT_ID
-    call.path, call.uri_match = environ["PATH_INFO"], {}
+    call = _call(parameters, region, DEFAULT_ACCOUNT_ID, environ["PATH_INFO"])
     try:
         result = FREQUENT_OPERATIONS[operation](call).result
     except ServiceException as error:
         call.setup_class(BackendRequest(environ))
         status, headers, body = call.serialized(ActionResult(error))
         return Response(body, status, headers)
-    text = json.dumps(result or {}, default=lambda binary: base64.b64encode(binary).decode())
-    return Response(text, content_type="application/x-amz-json-1.0")
+    return Response(_to_json(result), content_type="application/x-amz-json-1.0")
+
+
+def call_in_process(client: Any, operation: str, parameters: dict[str, Any]) -> Any:
+    """Do what `call_sqs` does under moto's `mock_aws`, without making an HTTP request of it."""
+    if operation not in FREQUENT_OPERATIONS:
+        return call_sqs(client, operation, parameters)
+    account = os.getenv("MOTO_ACCOUNT_ID", DEFAULT_ACCOUNT_ID)
+    call = _call(parameters, client.meta.region_name, account, "/")
+    try:
+        return json.loads(_to_json(FREQUENT_OPERATIONS[operation](call).result))
+    except ServiceException as error:
+        failure: Any = {"Error": {"Code": error.code, "Message": error.message}}
+        raise ClientError(failure, operation) from None
+
+
+def _call(parameters: Any, region: str, account: str, path: str) -> Any:
+    call: Any = SQSResponse()
+    call.params, call.region, call.current_account = parameters, region, account
+    call.path, call.uri_match = path, {}
+    return call
+
+
+def _to_json(result: Any) -> str:
+    return json.dumps(result or {}, default=lambda binary: base64.b64encode(binary).decode())
 
 
 def _with_bytes(members: dict[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from datetime import datetime
 from os import PathLike
 from typing import Any, Self
+from unittest.mock import patch
 
 import attrs
 
@@ -82,10 +83,15 @@ class Kit:
     def __enter__(self) -> Self:
         from moto import mock_aws
 
+        from callstep.local.moto_sqs import call_in_process, patch_queues
+
+        patch_queues()
         with ExitStack() as exits:
             exits.enter_context(isolated_environment(self._root))
             exits.enter_context(isolated_boto3())
             exits.enter_context(mock_aws())
+            # Going through moto's HTTP layer would be most of the time of a long test.
+            exits.enter_context(patch("callstep.aws.sqs.call_sqs", call_in_process))
             exits.callback(self._secrets.close)
             self._start(exits)
             self._exits = exits.pop_all()
