@@ -23,6 +23,7 @@ from callstep.core.executions import Executions
 from callstep.core.pools import Pools
 from callstep.testing import Kit, Success, run_pipeline
 from callstep.views.limits import pools_in_use
+from callstep.views.status import view_execution
 from tests.support.scenes import call
 
 
@@ -79,6 +80,25 @@ def test_what_waits_says_who_holds_the_places(kit):
     assert reason.startswith("Queued, as the pipeline runs 2 executions at a time. Running: ")
     assert first.id in reason
     assert (third.status, third.queued, second.queued) == ("Executing", True, False)
+
+
+def test_an_execution_whose_turn_it_is_does_not_say_that_it_waits_for_itself(kit):
+    def said(execution):
+        return view_execution(current(), execution.id).queued
+
+    [first] = started(1, train(), max_active_executions=1)
+    assert said(first) == "Queued until a worker starts it."
+    second, now = Client().start("p"), current().clock()
+    assert current().store.limits.grant(now, now + 1) == 1
+    assert said(first) == "Queued until a worker starts it."
+    assert said(second).endswith(f"1 execution at a time. Running: {first.id}.")
+
+
+def test_a_sweep_does_not_count_the_items_that_wait_for_a_pool_as_running(kit):
+    [execution] = started(1, ForEachStep("sweep", [1], for_each_body=[train()]))
+    assert (
+        kit.result(execution)["sweep"].reason == "1 item; steps: 1 running or waiting for a pool."
+    )
 
 
 def test_the_items_of_a_sweep_take_a_pool_in_order_and_waiting_does_not_count_as_a_timeout():

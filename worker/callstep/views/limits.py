@@ -45,6 +45,16 @@ def view_limit(committer: Committer, limit: str, most: int = _MOST_NAMED) -> Lim
     return LimitView(*owner_of(limit), usage, _cause(limit, usage), holders, line)
 
 
+def why_queued(committer: Committer, limit: str, execution: str) -> str:
+    """Explain what a queued execution waits for, which may be only a worker."""
+    limits = committer.store.limits
+    usage = limits.usage(limit, 1)
+    has_room = usage.size is None or usage.holding + usage.waiting <= usage.size
+    if has_room or limits.is_granted(limit, execution):
+        return "Queued until a worker starts it."
+    return why_in_line(committer, limit)
+
+
 def why_in_line(committer: Committer, limit: str) -> str:
     """Explain to a step or an execution in a limit's line what it waits for."""
     usage = committer.store.limits.usage(limit, _MOST_NAMED)

@@ -16,7 +16,7 @@ from callstep.phrases import counted, did_you_mean, listed
 from callstep.store.executions import UNREADABLE
 from callstep.store.set_aside import SetAside
 from callstep.times import DAY, SECOND, spoken, to_iso
-from callstep.views.limits import why_in_line
+from callstep.views.limits import why_in_line, why_queued
 
 _DEFAULT_RETENTION = 4 * DAY  # of an SQS queue
 _SENDING = 3 * SECOND  # a request in the outbox for less than this is simply on its way
@@ -212,9 +212,9 @@ def _view(
         elif (attempt := record.open_attempt) and record.status is StepStatus.EXECUTING:
             why = _why_waiting(planned, record, attempt, name in unsent, now)
         else:
-            why = _why(planned, record, now)
+            why = _why(plan, planned, record, now)
         steps.append(StepView(planned, index, record, why, now, never_starts))
-    queued = in_line(head.places[-1].limit) if head.is_queued else None
+    queued = why_queued(committer, head.places[-1].limit, head.id) if head.is_queued else None
     return ExecutionView(head, plan, steps, now, committer.store.set_aside.get(head.id), queued)
 
 
@@ -269,7 +269,7 @@ def _waiting(planned: PlannedStep, record: StepRecord) -> str:
     return planned.kind.waiting.format(target=record.target, queue=queue, due=due)
 
 
-def _why(planned: PlannedStep, record: StepRecord, now: int) -> str:
+def _why(plan: Plan, planned: PlannedStep, record: StepRecord, now: int) -> str:
     left = spoken(max(0, (record.due or now) - now))
     if record.waits_for is WaitReason.RETRY:
         return f"Tries again in {left}. The last attempt failed: {record.attempts[-1].reason}"
@@ -277,8 +277,10 @@ def _why(planned: PlannedStep, record: StepRecord, now: int) -> str:
         return _WAITS[record.waits_for]
     if record.loop and not record.reason:
         counts = [f"{n:,} {status.lower()}" for status, n in record.loop.ended.items()]
-        counts += [f"{record.loop.slots.running:,} running"] if record.loop.slots.running else []
-        return f"{record.loop.items:,} items" + (
+        pooled = any(plan.steps[name].pool for name in planned.body)
+        if running := record.loop.slots.running:
+            counts.append(f"{running:,} running{' or waiting for a pool' if pooled else ''}")
+        return counted(record.loop.items, "item") + (
             f"; steps: {', '.join(counts)}." if counts else "."
         )
     if record.status is StepStatus.STOPPING:

@@ -10,6 +10,7 @@ from callstep.drawing.outline import Box
 from callstep.drawing.svg import Mark, Picture, draw_marked
 from callstep.engine.records import ExecutionRecord, StepStatus
 from callstep.engine.running_time import running_time
+from callstep.phrases import counted
 from callstep.times import spoken
 from callstep.views.status import Label, StepView, label_of
 
@@ -38,7 +39,7 @@ def step_mark(step: StepView, link: str) -> Mark:
     took = step.duration
     if record.loop:
         failed = record.loop.ended.get(StepStatus.FAILED)
-        detail = f"{failed:,} failed" if failed else f"{record.loop.items:,} items"
+        detail = f"{failed:,} failed" if failed else counted(record.loop.items, "item")
     elif share is not None:
         detail = f"{share:.0%}"
     elif record.cached_from:

@@ -27,7 +27,7 @@ class _ForEach(Behaviour):
                 tx.keep(items_key(step.name, first), items[first : first + ITEMS_PER_PAGE])
             record.loop = Loop(len(items), valid_from=tx.execution.retries)
         record.status, record.waits_for, record.fetched = StepStatus.EXECUTING, None, None
-        tx.note(record, "looping", f"{record.loop.items:,} items.")
+        tx.note(record, "looping", f"{counted(record.loop.items, 'item')}.")
         tx.changed_loops[record.name] = record
 
     def fail_to_start(self, tx: Transaction, record: StepRecord, reason: str) -> None:
