@@ -29,6 +29,7 @@ PARTS = {
     "embedded": embedded.embedded_foreach,
     "import": importing.import_times,
     "waiting": waiting.waiting,
+    "schedules": waiting.idle_schedules,
 }
 WORKLOADS = [*racing.TARGETS, *stressing.TROUBLES, *PARTS]
 

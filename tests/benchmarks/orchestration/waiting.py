@@ -1,10 +1,12 @@
-"""What executions cost while they only wait."""
+"""What executions and schedules cost while they only wait."""
 
 import time
+from datetime import UTC, datetime, timedelta
 
 import redis
 from click.testing import CliRunner
 
+from callstep import Pipeline, PipelineSchedule, WaitStep
 from callstep.cli import main
 from tests.support.processes import eventually
 
@@ -33,6 +35,30 @@ def waiting(report, plan):
             slower, faster = series[crowded].seconds, series[few].seconds
             detail = f"{1000 * slower:.1f} ms against {1000 * faster:.1f} ms, without start-up"
             report.at_most(f"{what}: `{command}` against {FEW}", slower / faster, 2, "x", detail)
+
+
+def idle_schedules(report, plan):
+    with Callstep(handlers=False) as callstep:
+        time.sleep(plan.idle_seconds)  # A worker reports itself before it has finished starting.
+        without = _idle(callstep, plan.idle_seconds)
+        hour = (datetime.now(UTC) + timedelta(hours=12)).hour
+        for number in range(plan.schedules):
+            _schedule(callstep, f"nightly-{number}", cron=f"{number % 60} {hour} * * *")
+        idle = _idle(callstep, plan.idle_seconds)
+        # A worker that ignored schedules would be cheap too.
+        _schedule(callstep, "due", rate=(1, "day"))
+        eventually(lambda: callstep.client.executions("due"), what="a due schedule to fire")
+        if (started := callstep.store.executions.count()) != 1:
+            raise WrongResult(f"One schedule was due, and {started} executions started.")
+    what, none = f"{plan.schedules:,} idle schedules", f"{100 * without['worker']:.2f}% with none"
+    report.at_most(f"{what}: a worker's CPU", 100 * idle["worker"], 2, "% of a core", none)
+    redis_cpu = f"{100 * idle['Redis']:.2f}% of a core ({100 * without['Redis']:.2f}% with none)"
+    report.figure(f"{what}: Redis's CPU meanwhile", redis_cpu)
+
+
+def _schedule(callstep, name, **when):
+    steps, schedules = [WaitStep("work", "1s")], [PipelineSchedule(**when)]
+    callstep.client.upsert(Pipeline(name, steps=steps, schedules=schedules))
 
 
 def _fill(callstep, count):

@@ -42,6 +42,7 @@ class Plan:
     chain: Workload
     short: int  # the length of a ForEach or a chain that is also run at ten times this
     waiting: int
+    schedules: int
     idle_seconds: int
     http_replies: int
     profiles: Path | None = None  # the folder for them, if they are wanted
@@ -55,6 +56,7 @@ FULL = Plan(
     chain=Workload("chain", "chain", 100),
     short=1000,
     waiting=1_000_000,
+    schedules=10_000,
     idle_seconds=10,
     http_replies=1000,
 )
@@ -66,6 +68,7 @@ QUICK = Plan(
     chain=Workload("chain", "chain", 20),
     short=30,
     waiting=1000,
+    schedules=200,
     idle_seconds=2,
     http_replies=100,
 )
