@@ -21,6 +21,7 @@ from callstep import (
 from callstep.core.current import current
 from callstep.core.executions import Executions
 from callstep.core.pools import Pools
+from callstep.engine.running_time import running_time
 from callstep.testing import Kit, Success, run_pipeline
 from callstep.views.limits import pools_in_use
 from callstep.views.status import view_execution
@@ -232,3 +233,41 @@ def test_time_in_the_queue_does_not_count_as_running(kit):
     kit.advance("1d")
     said = [event["text"].split(" succeeded ")[1:] for event in kit.events]
     assert [rest[0].partition(".")[0] for rest in said if rest] == ["after 1 h"] * 3
+
+
+def test_a_step_that_runs_after_a_stop_is_not_stopped_for_having_waited_in_a_pool(kit):
+    Client().set_pool("gpu", 0)
+    first = WaitStep("first", "1s")
+    always = [StepDependency(first, TriggerCondition.ALWAYS)]
+    [execution] = started(1, first, train(depends_on=always))
+    kit.advance("1min")
+    execution.stop()
+    kit.drain()
+    Client().set_pool("gpu", 1)
+    kit.drain()
+    finish(kit, execution)
+    assert (kit.result(execution)["train"].status, gpu()) == ("Succeeded", (0, 0))
+
+
+def test_a_queued_execution_has_not_run_however_long_its_start_took(kit):
+    [execution] = started(1, train(), max_active_executions=1)
+    head = Executions(current()).get(execution.id)
+    head.created_at -= 4000
+    assert running_time(head, current().clock()) == 0
+
+
+def test_start_many_refuses_what_is_no_list_of_dicts(kit):
+    started(0, train())
+    with pytest.raises(InvalidInput, match="a dict of parameters for each start"):
+        Client().start_many("p", {"Day": 1})
+
+
+def test_a_stop_ends_the_wait_of_an_on_failure_step_for_a_pool(kit):
+    Client().set_pool("gpu", 0)
+    fail = FailStep("fail", "No.")
+    alert = train(inputs={"status": fail.properties.Status})
+    [execution] = started(1, fail, on_failure=[alert])
+    kit.drain()
+    execution.stop()
+    result = kit.result(execution)
+    assert (result.status, result["train"].status, gpu()) == ("Failed", "Blocked", (0, 0))

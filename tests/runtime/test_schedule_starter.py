@@ -10,14 +10,17 @@ from callstep import (
     DefinitionError,
     ExecutionVariables,
     InvalidInput,
+    LastOutput,
     NotFound,
     ParameterInteger,
+    ParameterJson,
     Pipeline,
     PipelineSchedule,
     WaitStep,
 )
 from callstep.core.current import current
 from callstep.handlers import handler
+from callstep.runtime.schedule_starter import start_due
 from callstep.testing import Kit, run_pipeline
 from callstep.times import DAY
 from tests.support.scenes import QUEUE
@@ -227,3 +230,51 @@ def test_a_deleted_pipeline_takes_its_schedules_with_it(kit):
     stored().delete()
     assert current().store.schedules.next_due() is None
     assert current().store.schedules.of("p") == []
+
+
+def test_a_rerun_of_a_start_by_hand_keeps_its_day(kit):
+    Pipeline("p", steps=[LOOK]).upsert()
+    first = execution = Client().start("p")
+    for _ in range(2):
+        kit.advance("2d")
+        execution = execution.rerun("look")
+        assert kit.result(execution)["look"].outputs == first.outputs("look")
+    assert execution.scheduled_time is None
+
+
+def test_an_embedded_worker_starts_what_is_due_as_its_machine_wakes(kit, monkeypatch):
+    pipeline = stored()
+    monkeypatch.setattr(current().store, "embedded", True)
+    stand_still(DAY)
+    assert not current().store.workers.alive(current().clock())
+    start_due(current())
+    assert (days(), missed(pipeline)) == ([2], [])
+
+
+def test_under_skip_only_one_time_queues_behind_a_long_backfill(kit):
+    pipeline = stored(takes="15h")
+    Client().backfill("p", "2026-12-20", "2026-12-22")
+    kit.advance("4d")
+    assert (days(), missed(pipeline)) == ([2, 4, 5, 20, 21, 22], [(3, 1, "overlap")])
+
+
+@pytest.mark.parametrize(
+    "parameters", [{"J": ExecutionVariables.SCHEDULED_DATE}, {"J": [date(2027, 1, 1)]}, [1]]
+)
+def test_parameters_that_are_no_constants_are_refused(parameters):
+    schedule = PipelineSchedule("nightly", cron="@daily", parameters=parameters)
+    pipeline = Pipeline("p", [ParameterJson("J")], steps=[LOOK], schedules=[schedule])
+    with pytest.raises(DefinitionError, match="'nightly' needs parameters= as a dict of constants"):
+        pipeline.definition()
+
+
+def test_last_output_follows_the_order_in_which_queued_executions_run(kit):
+    count = ApprovalStep("count", {"n": LastOutput("count", "n", 0)}, {"n": int})
+    schedules = [PipelineSchedule(cron="@daily")]
+    Pipeline("p", steps=[count], schedules=schedules, max_active_executions=1).upsert()
+    first, *others = Client().backfill("p", "2026-12-20", "2026-12-22")
+    kit.drain()
+    by_hand = Client().start("p")  # It is created last, and runs second.
+    for n, execution in enumerate([first, by_hand, *others]):
+        assert kit.result(execution)["count"].arguments == {"n": n}
+        Client().succeed(kit.token(execution, "count"), {"n": n + 1})

@@ -75,6 +75,13 @@ def test_steps_keep_their_places_in_line(scene):
     assert scene.finish().status == "Succeeded"
 
 
+def test_what_runs_counts_against_a_limit_on_executions_until_it_ends(scene):
+    usage = scene.worker.committer.store.limits.usage
+    assert (usage("pipeline/capped").holding, usage("pipeline/failed").holding) == (1, 0)
+    execution_of(scene, "capped").finish()
+    assert usage("pipeline/capped").holding == 0
+
+
 def test_a_stop_is_delivered_and_ends(scene):
     assert execution_of(scene, "stopping").told_to_stop == ["a"]
     assert scene.advance("1h").status == "Stopped"

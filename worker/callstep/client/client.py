@@ -71,6 +71,10 @@ class Client:
         given = list(islice(parameters, MOST_STARTS + 1))
         if len(given) > MOST_STARTS:
             raise InvalidInput(f"One call starts up to {MOST_STARTS:,} executions.")
+        if not all(isinstance(each, Mapping) for each in given):
+            raise InvalidInput(
+                "start_many() takes a list with a dict of parameters for each start."
+            )
         tokens = (request_token and f"{request_token}/{index}" for index in range(len(given)))
         options = (StartOptions(use_cache=cache, request_token=token) for token in tokens)
         started = self._executions.start_many(_name(pipeline), [*zip(given, options, strict=True)])

@@ -116,7 +116,8 @@ class Executions:
         if not starts:
             return []
         pipeline, prepared = Pipelines(self.committer).get(name), []
-        self._require_embedded_worker()
+        if also is None:  # Else a worker calls, whose report is old if the machine has slept.
+            self._require_embedded_worker()
         versions: dict[object, tuple[VersionRecord, dict[str, str] | None]] = {}
         for id, (parameters, options) in starts.items():
             if (wanted := options.draft or options.version) not in versions:
@@ -124,8 +125,9 @@ class Executions:
             head = self._new_head(id, pipeline, *versions[wanted], options)
             asked = options.selection
             source = self._source(name, asked.source) if asked and asked.source else None
-            if source and source.execution.scheduled_time:  # A rerun is for the same day.
-                head.scheduled_time = source.execution.scheduled_time
+            if earlier := source and source.execution:  # A rerun is for the same day.
+                head.scheduled_time = earlier.scheduled_time
+                head.source_started_at = earlier.source_started_at or earlier.created_at
             prepared.append(
                 NewExecution(head, Start(id, parameters, asked, source), pipeline, also)
             )

@@ -1,5 +1,6 @@
 """Schedules: the class that users write, its JSON, and its checked form."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from datetime import UTC, date, datetime
@@ -11,7 +12,7 @@ import attrs
 
 from callstep.definition.due_times import parse_expression, parse_time
 from callstep.definition.options import without_none
-from callstep.definition.values import Json, plain
+from callstep.definition.values import Json
 from callstep.documents import Element
 from callstep.errors import DefinitionError, Fault, InvalidInput
 from callstep.phrases import did_you_mean, quoted
@@ -60,16 +61,29 @@ class PipelineSchedule:
         )
 
     def to_request(self) -> Json:
-        parameters = {name: _iso(it) for name, it in dict(self.parameters or {}).items()}
         return without_none(
             Name=self.name,
             Expression=self._expression(),
             Timezone=str(self.timezone),
             StartDate=_iso(self.start_date),
             Enabled=self.enabled,
-            Parameters=plain(parameters) or None,
+            Parameters=self._parameters() or None,
             Overlap=str(self.overlap),
         )
+
+    @property
+    def _subject(self) -> str:
+        return f"Schedule '{self.name}'" if self.name else "A schedule"
+
+    def _parameters(self) -> Any:
+        try:
+            given = {name: _iso(it) for name, it in dict(self.parameters or {}).items()}
+            return json.loads(json.dumps(given))
+        except (TypeError, ValueError) as error:
+            raise DefinitionError(
+                f"{self._subject} needs parameters= as a dict of constants: {error}. "
+                "For the due time, give a step ExecutionVariables.SCHEDULED_DATE."
+            ) from None
 
     def _expression(self) -> str:
         at, rate = self.at, self.rate
@@ -79,8 +93,7 @@ class PipelineSchedule:
             rate = " ".join(map(str, rate))
         given = without_none(at=_iso(at), rate=rate, cron=self.cron)
         if len(given) != 1:
-            subject = f"Schedule '{self.name}'" if self.name else "A schedule"
-            raise DefinitionError(f"{subject} needs exactly one of at=, rate= and cron=.")
+            raise DefinitionError(f"{self._subject} needs exactly one of at=, rate= and cron=.")
         [(kind, text)] = given.items()
         return str(text) if str(text).startswith(f"{kind}(") else f"{kind}({text})"
 

@@ -241,6 +241,7 @@ class ExecutionRecord:
     retries: int = 0  # how often it was retried
     schedule: str | None = None  # the name of the schedule that started it
     scheduled_time: str | None = None  # the due time that it stands for, in the schedule's zone
+    source_started_at: int | None = None  # in a rerun: the start of the first of its sources
     limits: list[str] = attrs.Factory(list)  # in which it needs a place to run, in this order
     places: list[Place] = attrs.Factory(list)  # in the first of those; only the last may wait
 

@@ -159,7 +159,8 @@ class Resolver:
 
     def _variable(self, name: str) -> str:
         execution = self.tx.execution
-        scheduled = execution.scheduled_time or to_iso(execution.created_at)
+        started_at = execution.source_started_at or execution.created_at
+        scheduled = execution.scheduled_time or to_iso(started_at)
         return {
             "ScheduledDateTime": scheduled,
             "ScheduledDate": scheduled.partition("T")[0],

@@ -62,6 +62,8 @@ def _leave_pool_if_refused(tx: Transaction, record: StepRecord) -> None:
         stop_if_due(tx, tx.step(step.loop))
     if refusal := triggers.refusal_after_stop(tx, step):
         tx.settle(record, *refusal)
+    elif record.stops != tx.execution.stops:  # It runs after the stop, which must not end it.
+        tx.save(record).stops = tx.execution.stops
 
 
 def stop_if_due(tx: Transaction, record: StepRecord) -> None:

@@ -6,6 +6,7 @@ A draft is an experiment. It sees the successes of versions and of drafts, and o
 from collections.abc import Mapping
 
 from callstep.engine.records import ExecutionRecord, LastSuccess
+from callstep.engine.running_time import began_at
 from callstep.store import keys
 from callstep.store.backend import Backend, Write
 from callstep.store.codec import build, decode, encode, reading
@@ -13,10 +14,10 @@ from callstep.store.pipelines import DRAFT
 
 
 def add(write: Write, execution: ExecutionRecord, successes: Mapping[str, LastSuccess]) -> None:
-    """Store successes, except where an execution that started later has one."""
+    """Store successes, except where an execution that began to run later has one."""
     for step, success in successes.items():
         table, field = keys.last_successes(execution.pipeline), _fields(execution, step)[0]
-        write.put_latest.append((table, field, f"{execution.created_at} {encode(success)}"))
+        write.put_latest.append((table, field, f"{began_at(execution)} {encode(success)}"))
 
 
 def find(backend: Backend, execution: ExecutionRecord, step: str) -> LastSuccess | None:

@@ -12,6 +12,7 @@ from typing import Any
 
 from callstep import logs
 from callstep.engine.attempts import DEFAULT_TIMEOUT
+from callstep.engine.limits import LimitKind
 from callstep.engine.records import FORMAT
 from callstep.engine.tasks import Address, Channel
 from callstep.errors import Unreachable
@@ -103,6 +104,9 @@ def _execution(backend: Backend, id: str, now: int) -> None:
             fields.update(format=FORMAT, unhandled_count=len(fields.get("unhandled", ())))
             # An old process that has read the execution already can now not commit.
             write.put.append((table, keys.REVISION, new_revision()))
+            if not fields.get("ended_at"):  # It counts against a limit that is set later.
+                holders = keys.holders(LimitKind.PIPELINE.of(fields["pipeline"]))
+                write.rank.append((holders, id, fields["created_at"]))
         head.update(fields)
 
     def convert_step(field: str, fields: Fields, write: Write) -> bool:
