@@ -70,7 +70,7 @@ class Graph:
         self._written, self._on_failure = [], False
         self.pool_size = random.choice([0, 0, 1, 2])  # 0 if no step has a pool
         self.max_active = random.choice([None, None, None, 1, 2])
-        self.overlap = random.choice([None] * 9 + ["skip", "queue", "allow"])  # of its schedule
+        self.overlap = random.choice([None] * 8 + ["skip", "skip", "queue", "allow"])
         for _ in range(random.randint(2, 7)):
             self._add_top_level()
         main_steps, self._written, self._on_failure = self._written, [], True
