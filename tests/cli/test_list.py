@@ -1,6 +1,8 @@
 import itertools
 
+from callstep import ApprovalStep, Pipeline
 from callstep.core.executions import Executions
+from callstep.store.executions import ExecutionStore
 from tests.cli.support import answer, callstep, data, fan, sales, started
 
 
@@ -31,6 +33,22 @@ def test_waiting_steps_are_listed_as_reply_takes_them(installed):
     [_, row] = callstep("list", "sales", "--waiting").stdout.splitlines()
     assert row.startswith(f"{id}/review")
     assert row.endswith("Waits for a person to answer.")
+
+
+def test_a_pipelines_waiting_steps_are_found_without_reading_those_of_others(
+    installed, monkeypatch
+):
+    first, second = started(installed, sales()), started(installed, sales())
+    answer(installed, first, "count", outputs={"rows": 7})
+
+    def waiting():
+        return [(it["execution"], it["step"]["name"]) for it in data("list", "sales", "--waiting")]
+
+    expected = waiting()
+    assert sorted(expected) == sorted([(first, "review"), (second, "count")])
+    started(installed, Pipeline("wide", steps=[ApprovalStep(f"a{n}") for n in range(250)]))
+    monkeypatch.delattr(ExecutionStore, "waiting")
+    assert waiting() == expected
 
 
 def test_pipelines_are_listed_with_their_versions(installed):

@@ -6,7 +6,15 @@ import re
 import boto3
 import pytest
 
-from callstep import ApprovalStep, CallbackStep, FailStep, ForEachStep, Pipeline, StepRetryPolicy
+from callstep import (
+    ApprovalStep,
+    CallbackStep,
+    FailStep,
+    ForEachStep,
+    Pipeline,
+    StepRetryPolicy,
+    WaitStep,
+)
 from callstep.core.notifications import as_chat_text
 from callstep.testing import Failure, Kit, run_pipeline
 
@@ -20,6 +28,10 @@ def changes(events):
         else (it.get("previousPipelineExecutionStatus"), it["currentPipelineExecutionStatus"])
         for it in (event["detail"] for event in events)
     ]
+
+
+def changes_of(execution, kit):
+    return changes([event for event in kit.events if execution.arn in event["resources"]])
 
 
 def one_step(**options):
@@ -91,11 +103,33 @@ def test_every_status_is_told_even_when_one_commit_passes_through_two():
         assert token not in json.dumps(kit.events)
 
 
-def test_an_execution_under_a_limit_says_so_and_is_told_of_once():
-    pipeline = Pipeline("p", steps=one_step().steps, max_active_executions=1)
-    result = run_pipeline(pipeline, replies={"train": {}})
-    assert changes(result.events) == [(None, "Executing"), ("Executing", "Succeeded")]
-    assert "started, and its steps run when it has its turn." in result.events[0]["text"]
+def test_a_start_that_queues_is_told_when_its_turn_comes():
+    pipeline = Pipeline("p", steps=[WaitStep("work", "1h")], max_active_executions=1)
+    with Kit() as kit:
+        pipeline.upsert()
+        first, second, third = (pipeline.start() for _ in range(3))
+        third.stop()
+        kit.advance("90min")
+        began, stopped = (None, "Executing"), ("Executing", "Stopped")
+        assert [changes_of(it, kit) for it in (first, second, third)] == [
+            [began, ("Executing", "Succeeded")],
+            [began],
+            [stopped],
+        ]
+        assert f"execution {second.id} started. " in kit.events[-1]["text"]
+
+
+def test_a_retry_that_queues_is_told_with_the_status_that_it_left():
+    pipeline = Pipeline("p", steps=[FailStep("no", "Never.")], max_active_executions=1)
+    with Kit() as kit:
+        pipeline.upsert()
+        (execution := pipeline.start()).stop()
+        for _ in range(2):
+            execution.retry()
+            kit.drain()
+        begins = [it for it in changes(kit.events) if it[1] == "Executing"]
+        assert begins == [("Stopped", "Executing"), ("Failed", "Executing")]
+        assert "was retried. " in kit.events[-3]["text"]
 
 
 def test_an_execution_that_ends_as_it_starts_tells_both():

@@ -46,6 +46,27 @@ def test_cron_is_read_as_unix_or_eventbridge_reads_it(cron, expected):
     ]
 
 
+@pytest.mark.parametrize(
+    ("cron", "same"),
+    [
+        ("0 9 * * MON-SUN", "0 9 * * *"),
+        ("0 9 * * 0-7", "0 9 * * *"),
+        ("0 9 * * sat-sun", "0 9 * * 6,0"),
+        ("0 9 * * 7-7", "0 9 * * 0"),
+        ("0 9 * * 7-2", "0 9 * * 0,1,2"),
+        ("0 9 * * MON-SUN/2", "0 9 * * 1,3,5,7"),
+        ("0 9 * * WED,FRI-TUE/2", "0 9 * * 3,5,0,2"),
+        ("0 9 15 * 1#1,6-0", "0 9 15 * 1#1,6,0"),
+        ("58-1 23-1 * * *", "58,59,0,1 23,0,1 * * *"),
+        ("0 9 30-2 NOV-FEB *", "0 9 30,31,1,2 11,12,1,2 *"),
+        ("0 9 30-2 NOV-FEB ? *", "0 9 30,31,1,2 11,12,1,2 *"),
+        ("0 9 ? * MON-SUN *", "0 9 * * *"),
+    ],
+)
+def test_a_range_may_end_in_sunday_or_wrap_around(cron, same):
+    assert times("2027-01-01", 20, cron=cron) == times("2027-01-01", 20, cron=same)
+
+
 def test_a_year_field_ends_the_schedule():
     found = times("2027-06-01", 9, cron="0 0 1 JAN ? 2026,2028,2030")
     assert found == ["2028-01-01T00:00:00+00:00", "2030-01-01T00:00:00+00:00"]
@@ -108,6 +129,8 @@ def test_a_time_with_no_zone_is_in_the_schedules_and_one_with_a_zone_keeps_its_m
         ({"cron": "0 0 30 2 *"}, "bad day-of-month field"),
         ({"cron": "0 0 1 SMARCH-MAY ? *"}, "bad month field"),
         ({"cron": "0 0 ? * 0 *"}, "bad day-of-week field"),
+        ({"cron": "0 0 * * 8-1"}, "bad day-of-week field"),
+        ({"cron": "0 24-2 * * *"}, "bad hour field"),
         ({"cron": "0 0 2 * ? ?"}, "bad year field"),
         ({"cron": "0 0 2 * * *"}, "with ? as either"),
         ({"cron": "0 2 * *"}, "It has 4 fields"),

@@ -271,3 +271,26 @@ def test_a_stop_ends_the_wait_of_an_on_failure_step_for_a_pool(kit):
     execution.stop()
     result = kit.result(execution)
     assert (result.status, result["train"].status, gpu()) == ("Failed", "Blocked", (0, 0))
+
+
+def test_stopping_the_queued_spares_those_that_run_and_other_pipelines(kit):
+    other = Pipeline("p2", steps=[train()], max_active_executions=1)
+    other.upsert()
+    others = [other.start(), other.start()]
+    running, *queued = started(205, ApprovalStep("train"), max_active_executions=1)
+    kit.drain()
+    assert Client().stop_queued("p") == queued
+    assert {it.status for it in queued} == {"Stopped"}
+    assert {it.status for it in (running, *others)} == {"Executing"}
+    assert Client().stop_queued("p") == []
+
+
+def test_an_execution_whose_turn_came_after_it_was_listed_is_not_stopped_as_queued(kit):
+    first, second, third = started(3, ApprovalStep("train"), max_active_executions=1)
+    kit.drain()
+    listed = Executions(current()).queued("p")
+    finish(kit, first)
+    kit.drain()
+    assert listed == [second.id, third.id]
+    assert [it.id for it in Executions(current()).stop_queued(listed)] == [third.id]
+    assert second.status == "Executing"

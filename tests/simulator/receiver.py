@@ -1,4 +1,7 @@
-"""A receiver of events, which must hear of every status that is committed, and of no other."""
+"""A receiver of events, which must hear of every status that is committed, and of no other.
+
+It must hear of a start or a retry only if the execution then runs.
+"""
 
 import json
 from collections import Counter
@@ -10,6 +13,7 @@ from callstep.runtime.receivers import Receiver
 from callstep.store import keys
 from callstep.store.backend import FAR
 from callstep.threads import Threads
+from tests.simulator.limits import is_queued
 
 LIMITS = LaneLimits(age=FAR // 2)  # The clock leaps over weeks in which no worker has a turn.
 
@@ -30,11 +34,20 @@ class Listener:
                 self._status.pop(table, None)
         for table, field, text in write.put:
             if field == keys.HEAD:
-                head = json.loads(text)
-                status = head.get("status", "Executing"), head.get("retries", 0)
-                if status != self._status.get(table):
-                    self._status[table] = status
-                    self._changes[head["id"], status[0]] += 1
+                self._note(table, json.loads(text))
+
+    def _note(self, table, head):
+        before, earlier_retries = self._status.get(table, (None, None))
+        status = "Queued" if is_queued(head) else head.get("status", "Executing")
+        retries = head.get("retries", 0)
+        self._status[table] = status, retries
+        if status == "Queued" or (status, retries) == (before, earlier_retries):
+            return
+        begins = before == "Queued" or retries != earlier_retries
+        if begins and "while it was queued" not in (head.get("reason") or ""):
+            self._changes[head["id"], "Executing"] += 1
+        if status != "Executing":
+            self._changes[head["id"], status] += 1
 
     def check_all_told(self, keeper):
         """Let a worker that meets no faults send the rest, and then forget the receiver."""
@@ -51,8 +64,8 @@ class Listener:
             if (status := event["detail"].get("currentPipelineExecutionStatus"))
         )
         lost = self._changes - told
-        # An execution can start or stop, and end, in one commit.
-        extra = [key for key in told - self._changes if key[1] not in ("Executing", "Stopping")]
+        # An execution can begin to stop, and end, in one commit.
+        extra = [key for key in told - self._changes if key[1] != "Stopping"]
         self._world.require(not (lost or extra), "events", f"lost: {lost}; made up: {extra}")
 
     def _take(self, process, events):

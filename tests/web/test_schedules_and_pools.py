@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from callstep import ParameterString, Pipeline, PipelineSchedule
+from callstep.core.executions import Executions
 from callstep.core.pools import Pools
 from callstep.core.schedules import Schedules
 from callstep.server import create_app
@@ -165,9 +166,9 @@ def test_a_queued_execution_says_so_everywhere_and_can_be_stopped(stage, guest):
     running, queued = stage.start(pipeline, display_name="first"), stage.start(pipeline)
     stage.wait(1000)
     assert "1 running, 1 queued" in guest.open("/").text
-    for path in ("/executions", "/pipelines/ranker"):
+    for path, in_filter in (("/executions", 1), ("/pipelines/ranker", 0)):
         assert f"{queued} Source=lake, Region=eu" in (text := guest.open(path).text)
-        assert text.count("Queued") == 1
+        assert text.count("Queued") == 1 + in_filter
     assert metrics(guest)["callstep_executions_queued"] == "1.0"
 
     page = guest.open(f"/executions/{queued}")
@@ -176,6 +177,40 @@ def test_a_queued_execution_says_so_everywhere_and_can_be_stopped(stage, guest):
     assert (page.links(running), "Executing" in page.text) == ([f"/executions/{running}"], False)
     assert "stopped while it was queued" in guest.send(page.form("/stop")).text
     assert metrics(guest)["callstep_executions_queued"] == "0.0"
+
+
+def test_queued_executions_are_listed_alone_with_the_next_first(stage, guest):
+    pipeline = ranker(max_active_executions=1)
+    _, *queued = (stage.start(pipeline) for _ in range(53))
+    first = guest.open("/executions?status=Queued&pipeline=ranker")
+    second = guest.open(first.links(rel="next")[0])
+    assert "52 executions in line" in first.text
+    shown = first.links("/executions/") + second.links("/executions/")
+    assert shown == [f"/executions/{id}" for id in queued]
+    for narrower in ("pipeline=other", "until=2026-12-31"):
+        assert "No execution matches" in guest.open(f"/executions?status=Queued&{narrower}").text
+
+
+def test_an_execution_with_none_ahead_says_that_it_waits_for_a_worker(stage, guest):
+    stage.store(ranker(max_active_executions=1))
+    id = Executions(stage.committer).start("ranker").id
+    assert "Queued until a worker starts it." in guest.open(f"/executions/{id}").text
+
+
+def test_a_deleted_pool_that_a_step_needs_is_shown_until_it_is_created_again(stage, guest):
+    Pools(stage.committer).set("gpu", 1)
+    id = stage.start(ranker(pool="gpu", max_active_executions=1))
+    waiter = Executions(stage.committer).start("ranker").id
+    Executions(stage.committer).delete(id, force=True)
+    Pools(stage.committer).delete("gpu")
+    stage.wait(1000)
+    for path in ("/pools", f"/executions/{waiter}", f"/executions/{waiter}/steps/train"):
+        text = guest.open(path).text
+        assert ("no longer exists" in text, "callstep pool set gpu SIZE" in text) == (True, True)
+    Pools(stage.committer).set("gpu", 1)
+    stage.wait(0)
+    assert "no longer exists" not in guest.open("/pools").text
+    assert stage.step(waiter, "train").status == "Executing"
 
 
 def test_a_waiting_step_links_to_the_holders_and_starts_when_its_pool_grows(stage, guest):

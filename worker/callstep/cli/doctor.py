@@ -30,6 +30,7 @@ from callstep.store.backend import Write
 from callstep.store.workers import WorkerReport
 from callstep.times import spoken
 from callstep.views.dead_letters import dropped_note
+from callstep.views.limits import missing_pool_note, pools_in_use
 from callstep.views.receivers import receiver_fault, receiver_summary, recent_drops
 from callstep.views.status import why_set_aside
 
@@ -118,6 +119,9 @@ def _all(committer: Committer, no_queues: bool) -> Iterator[Check]:
     if dropped := store.dead_letters.dropped():
         yield Check(Severity.WARNING, "replies", dropped_note(dropped))
     yield from _receivers(committer, now)
+    for name, usage in pools_in_use(committer, most=1).items():
+        if note := missing_pool_note(name, usage):
+            yield Check(Severity.FAILED, "pool", note)
     set_aside = store.set_aside.all()
     for id, mark in islice(set_aside.items(), _MOST_NAMED):
         yield Check(Severity.FAILED, "execution", f"{id}: {why_set_aside(mark)}")

@@ -1,8 +1,8 @@
 """`callstep list` and `callstep dead-letters`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import count, groupby, islice
+from itertools import groupby, islice
 
 import attrs
 import click
@@ -38,7 +38,7 @@ from callstep.views.dead_letters import dropped_note, without_tokens
 from callstep.views.status import view_steps
 
 Entries = Iterator[tuple[Json, list[str]]]  # each as JSON and as a row
-_PAGE = 500
+_PAGE = 200
 
 
 @attrs.frozen
@@ -61,6 +61,7 @@ _WAITING = _Kind("waiting steps", ["STEP", "PIPELINE", "FOR", ""])
     type=click.Choice([status.value for status in ExecutionStatus], case_sensitive=False),
     help="Only executions with this status.",
 )
+@click.option("--queued", is_flag=True, help="Only queued executions, the next to run first.")
 @click.option("--pipelines", is_flag=True, help="List the stored pipelines instead.")
 @click.option("--waiting", is_flag=True, help="List the steps that wait for a reply, oldest first.")
 @click.option("-n", "--limit", type=click.IntRange(1, 10**9), default=30, show_default=True)
@@ -69,14 +70,15 @@ _WAITING = _Kind("waiting steps", ["STEP", "PIPELINE", "FOR", ""])
 def list_executions(
     pipeline: str | None,
     status: str | None,
+    queued: bool,
     pipelines: bool,
     waiting: bool,
     limit: int,
     as_json: bool,
 ) -> None:
     """List executions, newest first: all of them, or those of PIPELINE."""
-    if pipelines + waiting + bool(status) > 1:
-        raise click.UsageError("Give only one of --status, --pipelines and --waiting.")
+    if queued + pipelines + waiting + bool(status) > 1:
+        raise click.UsageError("Give only one of --status, --queued, --pipelines and --waiting.")
     kind = _PIPELINES if pipelines else _WAITING if waiting else _EXECUTIONS
     try:
         with opened() as committer:
@@ -84,8 +86,10 @@ def list_executions(
                 Pipelines(committer).get(pipeline)
             if pipelines or waiting:
                 entries = (_pipelines if pipelines else _waiting)(committer, pipeline)
+            elif queued:
+                entries = _executions(committer, _queued(committer, pipeline))
             else:
-                entries = _executions(committer, pipeline, status)
+                entries = _executions(committer, _newest(committer, pipeline, status))
             found, nothing = list(islice(entries, limit + 1)), f"No {kind.plural}."
     except NothingStored as error:
         found, nothing = [], str(error)
@@ -101,12 +105,24 @@ def list_executions(
         remark(f"There are more than these {limit:,}; raise --limit to see them.")
 
 
-def _executions(committer: Committer, pipeline: str | None, status: str | None) -> Entries:
-    now = committer.clock()
+def _newest(
+    committer: Committer, pipeline: str | None, status: str | None
+) -> Iterator[ExecutionRecord]:
     found = committer.store.executions.scan(pipeline, ExecutionStatus(status) if status else None)
     # A backfill starts many in one millisecond.
     moments = (list(group) for _, group in groupby(found, lambda it: it.created_at))
-    for each in (it for group in moments for it in sorted(group, key=_due, reverse=True)):
+    return (it for group in moments for it in sorted(group, key=_due, reverse=True))
+
+
+def _queued(committer: Committer, pipeline: str | None) -> Iterator[ExecutionRecord]:
+    ids = committer.store.limits.queued_ids(pipeline)
+    for first in range(0, len(ids), _PAGE):
+        yield from committer.store.executions.heads(ids[first : first + _PAGE]).values()
+
+
+def _executions(committer: Committer, executions: Iterable[ExecutionRecord]) -> Entries:
+    now = committer.clock()
+    for each in executions:
         note = shortened(" ".join(filter(None, [each.display_name, each.reason])), 60)
         times = local_time(each.created_at), execution_took(each, now)
         parameters = {}
@@ -140,15 +156,12 @@ def _pipelines(committer: Committer, name: str | None) -> Entries:
 
 def _waiting(committer: Committer, pipeline: str | None) -> Entries:
     executions = committer.store.executions
-    for offset in count(0, _PAGE):
-        if not (page := executions.waiting(_PAGE, offset)):
-            return
-        for (id, name), since in page:
-            if (found := executions.read(id)) and pipeline in (None, found[0].pipeline):
-                report, owner = view_steps(committer, id, [name]), found[0].pipeline
-                [step] = report.steps
-                entry = {"execution": id, "pipeline": owner, "step": step_json(step)}
-                yield entry, [f"{id}/{name}", owner, took(since, None, report.now), step.why]
+    for (id, name), since in executions.scan_waiting(pipeline):
+        if found := executions.read(id):
+            report, owner = view_steps(committer, id, [name]), found[0].pipeline
+            [step] = report.steps
+            entry = {"execution": id, "pipeline": owner, "step": step_json(step)}
+            yield entry, [f"{id}/{name}", owner, took(since, None, report.now), step.why]
 
 
 _LONGEST_BODY = 160

@@ -11,38 +11,68 @@ from callstep.cli.terminal import json_option, print_json, say, warnings_shown
 from callstep.core.committer import Committer
 from callstep.core.executions import Executions, execution_id
 from callstep.core.pipelines import Pipelines
+from callstep.engine.records import ExecutionStatus
 from callstep.errors import Conflict, Damaged, NotFound
 from callstep.phrases import counted, did_you_mean
 from callstep.times import spoken
 
 
 @click.command()
-@click.argument("id")
+@click.argument("id", required=False)
+@click.option(
+    "--queued",
+    "pipeline",
+    metavar="PIPELINE",
+    help="Stop all queued executions of this pipeline, such as the rest of a backfill.",
+)
 @click.option("--wait", is_flag=True, help="Return only when it has ended.")
+@arguments.yes_option
 @arguments.store_options
 @settings_options("stop_grace")
 @json_option
-def stop(id: str, wait: bool, as_json: bool) -> None:
+def stop(id: str | None, pipeline: str | None, wait: bool, yes: bool, as_json: bool) -> None:
     """Stop execution ID. Its running handlers are asked to stop, and clean-up steps still run."""
+    if bool(id) == bool(pipeline):
+        raise click.UsageError("Give the id of an execution, or else --queued PIPELINE.")
     with warnings_shown(), opened() as committer:
-        executions = Executions(committer)
-        id = executions.stop(find_execution(committer, id).id).id
-        if committer.store.embedded and has_no_worker(committer):
-            from callstep.local.watchdog import confirm_stops
+        if pipeline:
+            _stop_queued(committer, pipeline, yes, as_json)
+        elif id:
+            _stop_one(committer, id, wait, as_json)
 
-            confirm_stops(committer, id, executions.read(id, None)[1].values())
-        if wait:
-            follow(committer, id, lambda report: None)
-        execution = executions.get(id)
-        if as_json:
-            print_json(execution_json(execution))
-        elif execution.status.ended:
-            say(f"Execution {id} is {execution.status}.")
-        else:
-            grace = spoken(committer.settings.stop_grace)
-            say(f"Execution {id} is Stopping. Its handlers have up to {grace} to answer.")
-        if not execution.status.ended:
-            warn_if_no_worker(committer)
+
+def _stop_one(committer: Committer, id: str, wait: bool, as_json: bool) -> None:
+    executions = Executions(committer)
+    id = executions.stop(find_execution(committer, id).id).id
+    if committer.store.embedded and has_no_worker(committer):
+        from callstep.local.watchdog import confirm_stops
+
+        confirm_stops(committer, id, executions.read(id, None)[1].values())
+    if wait:
+        follow(committer, id, lambda report: None)
+    execution = executions.get(id)
+    if as_json:
+        print_json(execution_json(execution))
+    elif execution.status.ended:
+        say(f"Execution {id} is {execution.status}.")
+    else:
+        grace = spoken(committer.settings.stop_grace)
+        say(f"Execution {id} is Stopping. Its handlers have up to {grace} to answer.")
+    if not execution.status.ended:
+        warn_if_no_worker(committer)
+
+
+def _stop_queued(committer: Committer, pipeline: str, yes: bool, as_json: bool) -> None:
+    executions = Executions(committer)
+    if ids := executions.queued(pipeline):
+        arguments.confirm(f"Stop {counted(len(ids), 'queued execution')} of '{pipeline}'?", yes)
+    stopped = executions.stop_queued(ids)  # Not those that join while the question is open.
+    if as_json:
+        print_json({"stopped": [execution.id for execution in stopped]})
+        return
+    say(f"Stopped {counted(len(stopped), 'queued execution')}.")
+    if running := committer.store.executions.count(pipeline, ExecutionStatus.EXECUTING):
+        say(f"Still executing: {running:,}. See: callstep list {pipeline} --status Executing")
 
 
 @click.command()

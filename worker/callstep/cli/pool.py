@@ -8,7 +8,7 @@ from callstep.cli.terminal import json_option, print_json, print_table, remark, 
 from callstep.core.pools import MOST_PLACES, Pools
 from callstep.phrases import counted
 from callstep.times import spoken, to_iso
-from callstep.views.limits import pools_in_use
+from callstep.views.limits import missing_pool_note, pools_in_use
 
 
 @click.group()
@@ -39,6 +39,7 @@ def list_pools(as_json: bool) -> None:
             [
                 {
                     "pool": name,
+                    "exists": not it.is_missing,
                     "size": it.size,
                     "held": it.holding,
                     "waiting": it.waiting,
@@ -57,6 +58,9 @@ def list_pools(as_json: bool) -> None:
         print_table(rows)
     else:
         remark("No pools. `callstep pool set NAME SIZE` creates one.")
+    for name, it in pools.items():
+        if note := missing_pool_note(name, it):
+            remark(note)
 
 
 @pool.command()

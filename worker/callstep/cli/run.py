@@ -66,7 +66,17 @@ def run(
     """
     files.locate(file)
     embedded = is_embedded()
-    report = _run(file, parameters, modules, no_cache, name, as_json, embedded, embedded, launcher)
+    report = _run(
+        file,
+        parameters,
+        embedded=embedded,
+        replace=embedded,
+        use_cache=not no_cache,
+        as_json=as_json,
+        name=name,
+        modules=modules,
+        launcher=launcher,
+    )
     exit_unless_succeeded(report)
 
 
@@ -84,7 +94,12 @@ def demo(parameters: dict[str, str], no_cache: bool, as_json: bool) -> None:
     os.environ.pop(variable("events_url"), None)
     remark("Starting mocked SQS and a Celery worker. Nothing leaves this machine.")
     report = _run(
-        DEMO_MODULE, parameters, (), no_cache, None, as_json, embedded=True, replace=False
+        DEMO_MODULE,
+        parameters,
+        embedded=True,
+        replace=False,
+        use_cache=not no_cache,
+        as_json=as_json,
     )
     if not as_json:
         _suggest(report)
@@ -109,12 +124,13 @@ def _suggest(report: ExecutionView) -> None:
 def _run(
     file: str,
     parameters: dict[str, str],
-    modules: tuple[str, ...],
-    no_cache: bool,
-    name: str | None,
-    as_json: bool,
+    *,
     embedded: bool,
     replace: bool,
+    use_cache: bool,
+    as_json: bool,
+    name: str | None = None,
+    modules: tuple[str, ...] = (),
     launcher: "Launcher | None" = None,
 ) -> ExecutionView:
     """Run the file's pipeline as a draft, and return how it ended.
@@ -135,7 +151,7 @@ def _run(
         if replace or (embedded and not host.committer.store.pipelines.get(loaded.name)):
             store_pipeline(host.committer, loaded.name, loaded.definition, PipelineDetails())
         draft = Pipelines(host.committer).draft(loaded.name, loaded.definition)
-        options = StartOptions(draft=draft, use_cache=not no_cache)
+        options = StartOptions(draft=draft, use_cache=use_cache)
         return run_to_end(
             host.committer,
             lambda: Executions(host.committer).start(loaded.name, parameters, options),

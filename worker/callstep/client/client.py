@@ -105,6 +105,14 @@ class Client:
         arns = schedules.backfill(schedules.plan_backfill(_name(pipeline), schedule, first, last))
         return [Execution(self._committer, arn) for arn in arns]
 
+    def stop_queued(self, pipeline: "str | Pipeline") -> list[Execution]:
+        """Stop a pipeline's queued executions, such as the rest of a backfill, and give them.
+
+        Those that run go on.
+        """
+        stopped = self._executions.stop_queued(self._executions.queued(_name(pipeline)))
+        return [Execution(self._committer, record.arn) for record in stopped]
+
     def execution(self, id_or_arn: str) -> Execution:
         """Find an execution, or raise `NotFound`."""
         return Execution(self._committer, self._executions.get(id_or_arn).arn)

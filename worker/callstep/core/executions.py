@@ -39,6 +39,7 @@ MOST_STARTS = 10_000  # in one call or backfill
 _ID_ALPHABET = string.ascii_lowercase + string.digits
 _SLOWEST_POLL_SECONDS = 0.5
 _WORKER_CHECK_SECONDS = 3
+_STOP_BATCH = 200
 
 Seen = TypeVar("Seen")
 
@@ -212,6 +213,27 @@ class Executions:
     def stop(self, execution: str, request_token: str | None = None) -> ExecutionRecord:
         grace = self.committer.settings.stop_grace
         return self.committer.commit_one(Stop(execution_id(execution), grace, request_token))[1]
+
+    def queued(self, pipeline: str) -> list[str]:
+        """List the ids of a pipeline's queued executions, the next first."""
+        return self.committer.store.limits.queued_ids(Pipelines(self.committer).get(pipeline).name)
+
+    def stop_queued(self, ids: Sequence[str]) -> list[ExecutionRecord]:
+        """Stop those of the executions that are still queued, and give them."""
+        grace, stopped, faults = self.committer.settings.stop_grace, {}, []
+        # From the end of the line, so that no stop gives its turn to another of these.
+        stops = [Stop(id, grace, only_if_queued=True) for id in reversed(ids)]
+        for first in range(0, len(stops), _STOP_BATCH):
+            committed = self.committer.commit(stops[first : first + _STOP_BATCH])
+            stopped.update(committed.executions)
+            faults += [
+                result
+                for result in committed.results
+                if isinstance(result, Exception) and not isinstance(result, Conflict | NotFound)
+            ]
+        if faults:
+            raise faults[0]
+        return [stopped[id] for id in ids if id in stopped]
 
     def retry(
         self, execution: str, max_parallel: int | None = None, request_token: str | None = None

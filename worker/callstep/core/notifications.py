@@ -8,11 +8,12 @@ import re
 import uuid
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 from urllib.parse import quote
 
 from callstep.definition.options import without_none
-from callstep.engine.records import ExecutionStatus, StepRecord, StepStatus
+from callstep.engine.records import ExecutionRecord, ExecutionStatus, StepRecord, StepStatus
 from callstep.engine.running_time import running_time
 from callstep.engine.transaction import Transaction
 from callstep.phrases import counted, printable, shortened, without_tickets
@@ -31,6 +32,7 @@ _LONGEST_REASON, _LONGEST_IN_TEXT = 1024, 300
 _STATUS_AFTER = {
     "started": ExecutionStatus.EXECUTING,
     "retried": ExecutionStatus.EXECUTING,
+    "admitted": ExecutionStatus.EXECUTING,
     "stopping": ExecutionStatus.STOPPING,
 }
 _VERBS = {
@@ -74,12 +76,17 @@ def has_ended(tx: Transaction) -> bool:
 
 
 def notifications_of(tx: Transaction, status: ExecutionStatus | None) -> Iterator[Notification]:
-    """Yield a commit's notifications, in order. `status` is the execution's before the commit."""
+    """Yield a commit's notifications, in order. `status` is the execution's before the commit.
+
+    A start or a retry that has to queue is told when its turn comes.
+    """
     told_of = _failures_to_tell(tx)
     for step, name, sentence in tx.change.notes:
         if step is None:
             after = ExecutionStatus(sentence) if name == "ended" else _STATUS_AFTER.get(name)
-            if after and after is not status:
+            if name == "admitted":
+                status = _status_before_retry(tx.execution)
+            if after and after is not status and not tx.execution.is_queued:
                 yield _execution_changed(tx, status, after)
                 status = after
         elif name == "failed" and step in told_of:
@@ -99,6 +106,13 @@ def as_chat_text(text: str) -> str:
     line = _BEGINS_A_LINK.sub(lambda found: found[0] + "\u200b", line)
     # A backslash at the end would escape the closing mark.
     return f"`{line} `" if line.endswith("\\") else f"`{line}`"
+
+
+def _status_before_retry(execution: ExecutionRecord) -> ExecutionStatus | None:
+    """Give the status from which an execution was last retried, if it ever was."""
+    turns = [(name, text) for _, name, text in execution.history if name in ("ended", "retried")]
+    ends = [text for (name, text), _ in pairwise(turns) if name == "ended"]
+    return ExecutionStatus(ends[-1]) if ends else None
 
 
 def _waits_for_a_person(tx: Transaction, step: str) -> bool:
@@ -133,8 +147,6 @@ def _execution_changed(
     text = _VERBS.get(after) or ("was retried" if before else "started")
     if after.ended:
         text += f" after {spoken(running_time(execution, tx.now))}"
-    elif after is ExecutionStatus.EXECUTING and execution.is_queued:
-        text += ", and its steps run when it has its turn"
     return _of_execution(
         EXECUTION_CHANGED,
         tx,

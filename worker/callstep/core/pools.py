@@ -12,6 +12,10 @@ from callstep.phrases import did_you_mean, quoted
 MOST_PLACES = 1_000_000
 
 
+def how_to_create(name: str) -> str:
+    return f"Create it with `callstep pool set {name} SIZE`"
+
+
 @attrs.frozen
 class Pools:
     """The operations on pools."""
@@ -40,7 +44,7 @@ class Pools:
             if name not in pools:
                 raise InvalidInput(
                     f"The pipeline uses pool '{name}', which does not exist."
-                    f"{did_you_mean(name, pools)} Create it with `callstep pool set {name} SIZE` "
+                    f"{did_you_mean(name, pools)} {how_to_create(name)} "
                     f'or Client().set_pool("{name}", SIZE).'
                 )
 

@@ -29,6 +29,13 @@ _SHORT_FORMS = {
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 _DAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 _YEARS = range(1970, 2200)
+_UNIX_FIELDS = (
+    ("minute", range(60), ()),
+    ("hour", range(24), ()),
+    ("day-of-month", range(1, 32), ()),
+    ("month", range(1, 13), _MONTHS),
+    ("day-of-week", range(7), _DAYS),
+)
 
 
 def parse_expression(expression: str, zone: ZoneInfo) -> DueTimes:
@@ -79,7 +86,11 @@ def _cron(text: str, zone: ZoneInfo) -> DueTimes:
         if len(fields) not in (5, 6):
             raise InvalidInput(f"It has {len(fields)} fields; Unix has 5, and EventBridge 6.")
         fields, years, nearest_to = _as_unix(fields) if len(fields) == 6 else (fields, _YEARS, 0)
-        CronSim(unix := " ".join(fields), to_datetime(0))
+        unix = " ".join(
+            ",".join(_spelled_out(term, *rules) for term in field.split(","))
+            for field, rules in zip(fields, _UNIX_FIELDS, strict=True)
+        )
+        CronSim(unix, to_datetime(0))
     except CronSimError as error:
         field = str(error).removeprefix("Bad ")
         raise InvalidInput(f"The cron expression {quoted(text)} has a bad {field} field.") from None
@@ -115,19 +126,19 @@ def _as_unix(fields: list[str]) -> tuple[list[str], Sequence[int], int]:
     elif weekday not in ("?", "*"):  # EventBridge counts from Sunday as 1, and Unix from 0.
         days = _numbers("7" if weekday == "L" else weekday, "day-of-week", range(1, 8), _DAYS)
         weekday = ",".join(str(number - 1) for number in days)
-    unix = [
-        _listed(minute, "minute", range(60)),
-        _listed(hour, "hour", range(24)),
-        "*" if nearest or day == "?" else day,
-        _listed(month, "month", range(1, 13), _MONTHS),
-        weekday.replace("?", "*"),
-    ]
+    unix = [minute, hour, "*" if nearest or day == "?" else day, month, weekday.replace("?", "*")]
     return unix, _numbers(year, "year", _YEARS), int(nearest[1]) if nearest else 0
 
 
-def _listed(field: str, what: str, allowed: range, names: Sequence[str] = ()) -> str:
-    """Spell out a field's ranges, since Unix has none that wraps around, such as 22-2."""
-    return ",".join(map(str, _numbers(field, what, allowed, names))) if "-" in field else field
+def _spelled_out(term: str, what: str, allowed: range, names: Sequence[str]) -> str:
+    """List the numbers of a range, since CronSim takes none that wraps, as 22-2 or MON-SUN do."""
+    if not ((parts := _TERM.fullmatch(term)) and parts[2]):
+        return term
+    if names == _DAYS:  # Unix's Sunday is both 0 and 7.
+        if parts[2].lstrip("0") == "7":
+            return term
+        term = re.sub("^0*7-", "0-", term)
+    return ",".join(map(str, _numbers(term, what, allowed, names)))
 
 
 def _numbers(field: str, what: str, allowed: range, names: Sequence[str] = ()) -> list[int]:

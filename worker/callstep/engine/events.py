@@ -56,6 +56,7 @@ class Start(Event):
 class Stop(Event):
     grace: int  # how long handlers have to answer
     request_token: str | None = None  # a call that repeats it changes nothing
+    only_if_queued: bool = False  # whether to refuse it for an execution that has begun to run
 
 
 @attrs.frozen
@@ -175,6 +176,8 @@ def apply(tx: Transaction, event: Event) -> replies.Verdict | None:
             replies.refused(tx, event.step, event.token, event.reason, event.error)
         case Start():
             _start(tx, event)
+        case Stop(only_if_queued=True) if not tx.execution.is_queued:
+            raise Conflict(f"Execution {event.execution} is not queued.")
         case Stop() if _is_new(tx, event.request_token and f"stop:{event.request_token}"):
             _stop(tx, event.grace)
         case Retry() if _is_new(tx, f"retry:{event.request_token}"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
+from itertools import count
 from typing import Any
 
 import attrs
@@ -9,15 +10,17 @@ import attrs
 from callstep.engine.records import ExecutionRecord, ExecutionStatus, StepRecord
 from callstep.errors import Damaged
 from callstep.store import keys
-from callstep.store.backend import FAR, Backend, Write
+from callstep.store.backend import ALL, FAR, Backend, Write
 from callstep.store.codec import decode, decode_archive, decode_execution, decode_step, encode
 from callstep.store.limits import LimitStore
-from callstep.store.snapshot import MAPPINGS, Snapshot, archive_fields
+from callstep.store.snapshot import MAPPINGS, Snapshot, archive_fields, step_ranks
 from callstep.store.values import StoredMapping, ValueCache, Values
 
 StepId = tuple[str, str]  # an execution's id and a step's name, which is empty for its backlog
 UNREADABLE = "Its record cannot be read."
 _PAGE = 200
+_INDEX_PAGE = 2000
+_MEMBERS_PER_READ = 100  # of an index, which cost about as much as reading one execution
 _TIMERS = (keys.TIMERS, keys.DEADLINES, keys.CONTINUATIONS)
 _DUE = (*_TIMERS, keys.LIMITS, keys.SCHEDULES)
 
@@ -172,6 +175,32 @@ class ExecutionStore:
         """List the steps that wait for a reply, and since when; the oldest first."""
         ranked = self._backend.ranked(keys.WAITING, limit=limit, offset=offset)
         return [(_step_id(member), since) for member, since in ranked]
+
+    def scan_waiting(self, pipeline: str | None = None) -> Iterator[tuple[StepId, int]]:
+        """Yield what `waiting` lists, for all pipelines or for one.
+
+        For one, the cost follows from how much it has running, whatever the others have.
+        """
+        if pipeline is None:
+            return self._all_waiting()
+        indexes = [keys.started(pipeline, it) for it in ExecutionStatus if not it.ended]
+        running = {id for index in indexes for id, _ in self._backend.ranked(index, limit=ALL)}
+        if len(running) * _MEMBERS_PER_READ >= self.count_waiting():
+            return (entry for entry in self._all_waiting() if entry[0][0] in running)
+        own = sorted(entry for id in running for entry in self._waiting_in(id))
+        return ((step, since) for since, step in own)
+
+    def _all_waiting(self) -> Iterator[tuple[StepId, int]]:
+        for offset in count(0, _INDEX_PAGE):
+            yield from (page := self.waiting(_INDEX_PAGE, offset))
+            if len(page) < _INDEX_PAGE:
+                return
+
+    def _waiting_in(self, id: str) -> Iterator[tuple[int, StepId]]:
+        found = self.read(id, None, lenient=True)
+        for name, record in found[1].items() if found else ():
+            if (since := step_ranks(record).get(keys.WAITING)) is not None:
+                yield since, (id, name)
 
     def count_waiting(self) -> int:
         return self._backend.count(keys.WAITING)

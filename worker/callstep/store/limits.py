@@ -35,6 +35,7 @@ class Usage:
     waiting: int  # how many wait for one
     holders: list[tuple[str, int]]  # with since when, oldest first
     line: list[str]  # in order
+    is_missing: bool  # whether it is a pool that does not exist, and so has no places
 
 
 def leave(write: Write, limit: str, claimant: str) -> None:
@@ -63,6 +64,15 @@ class LimitStore:
         texts = self._backend.read_table(keys.POOLS)
         return {name: int(size) for name, size in sorted(texts.items())}
 
+    def pool_names(self) -> list[str]:
+        """Name the pools that exist, and the deleted ones for which steps wait."""
+        awaited = [
+            owner
+            for limit, kind, owner in self._with_lines()
+            if kind is LimitKind.POOL and self._backend.count(keys.line(limit))
+        ]
+        return sorted({*self.pools(), *awaited})
+
     def set_pool(self, name: str, size: int) -> None:
         write = Write(put=[(keys.POOLS, name, str(size))], wake=True)
         look_again(write, LimitKind.POOL.of(name))
@@ -84,22 +94,41 @@ class LimitStore:
 
     def usage(self, limit: str, most: int = 10) -> Usage:
         backend, line, holders = self._backend, keys.line(limit), keys.holders(limit)
+        size, (kind, owner) = self.size(limit), owner_of(limit)
         return Usage(
-            self.size(limit),
+            size,
             backend.count(holders),
             backend.count(line),
             backend.ranked(holders, limit=most),
             [claimant for claimant, _ in backend.ranked(line, limit=most)],
+            is_missing=kind is LimitKind.POOL and not size and owner not in self.pools(),
         )
 
     def queued(self) -> Counter[str]:
         """Count the executions that are in a line, by pipeline."""
         counts = Counter[str]()
-        for limit, _ in self._backend.ranked(keys.LIMITS, limit=ALL):
-            kind, owner = owner_of(limit)
-            if kind is not LimitKind.POOL:
-                counts[owner.partition("/")[0]] += self._backend.count(keys.line(limit))
+        for limit, pipeline in self._of_executions():
+            counts[pipeline] += self._backend.count(keys.line(limit))
         return counts
+
+    def queued_ids(self, pipeline: str | None = None) -> list[str]:
+        """List the executions that are in a line, of one pipeline or of all; the next first."""
+        lines = [keys.line(it) for it, owner in self._of_executions() if pipeline in (None, owner)]
+        ids = (id for line in lines for id, _ in self._backend.ranked(line, limit=ALL))
+        return list(dict.fromkeys(ids))  # One may move to its next line meanwhile.
+
+    def _of_executions(self) -> list[tuple[str, str]]:
+        """List the limits for which executions wait, each with its pipeline."""
+        return [
+            (limit, owner.partition("/")[0])
+            for limit, kind, owner in self._with_lines()
+            if kind is not LimitKind.POOL
+        ]
+
+    def _with_lines(self) -> list[tuple[str, LimitKind, str]]:
+        """List the limits that have a line. Pipelines' come before schedules', which feed them."""
+        limits = sorted(limit for limit, _ in self._backend.ranked(keys.LIMITS, limit=ALL))
+        return [(limit, *owner_of(limit)) for limit in limits]
 
     def is_granted(self, limit: str, claimant: str) -> bool:
         return self._backend.rank_of(keys.holders(limit), claimant) is not None

@@ -1,10 +1,9 @@
 """Says who has the places of a limit, for whatever waits for one."""
 
-from collections.abc import Collection
-
 import attrs
 
 from callstep.core.committer import Committer
+from callstep.core.pools import how_to_create
 from callstep.engine.limits import LimitKind, owner_of
 from callstep.engine.records import ExecutionRecord
 from callstep.phrases import counted
@@ -29,12 +28,20 @@ class LimitView:
     owner: str  # the name of the pool or the pipeline, or "<pipeline>/<schedule>"
     usage: Usage
     cause: str  # a sentence on why those in its line wait
+    awaits_worker: bool  # whether the execution that asks has its turn, and waits for no other
     holders: list[Claimant]  # the first few
     line: list[Claimant]  # the first few
 
 
-def view_limit(committer: Committer, limit: str, most: int = _MOST_NAMED) -> LimitView:
-    usage = committer.store.limits.usage(limit, most)
+def view_limit(
+    committer: Committer, limit: str, most: int = _MOST_NAMED, execution: str = ""
+) -> LimitView:
+    """Describe a limit. Name the `execution` if it is the one that is queued there."""
+    limits, (kind, owner) = committer.store.limits, owner_of(limit)
+    usage = limits.usage(limit, most)
+    has_room = usage.size is None or usage.holding + usage.waiting <= usage.size
+    awaits_worker = kind is not LimitKind.POOL and (has_room or limits.is_granted(limit, execution))
+    cause = "Queued until a worker starts it." if awaits_worker else _cause(kind, owner, usage)
     since = dict(usage.holders)
     parts = {name: name.partition("/")[::2] for name in [*since, *usage.line]}
     heads = committer.store.executions.heads({id for id, _ in parts.values()}) if parts else {}
@@ -42,46 +49,48 @@ def view_limit(committer: Committer, limit: str, most: int = _MOST_NAMED) -> Lim
         it: Claimant(id, step, heads.get(id), since.get(it)) for it, (id, step) in parts.items()
     }
     holders, line = ([found[name] for name in names] for names in (since, usage.line))
-    return LimitView(*owner_of(limit), usage, _cause(limit, usage), holders, line)
+    return LimitView(kind, owner, usage, cause, awaits_worker, holders, line)
 
 
-def why_queued(committer: Committer, limit: str, execution: str) -> str:
-    """Explain what a queued execution waits for, which may be only a worker."""
-    limits = committer.store.limits
-    usage = limits.usage(limit, 1)
-    has_room = usage.size is None or usage.holding + usage.waiting <= usage.size
-    if has_room or limits.is_granted(limit, execution):
-        return "Queued until a worker starts it."
-    return why_in_line(committer, limit)
+def why_in_line(committer: Committer, limit: str, execution: str = "") -> str:
+    """Explain to a step in a limit's line, or to a queued `execution`, what it waits for."""
+    seen = view_limit(committer, limit, execution=execution)
+    if seen.awaits_worker:
+        return seen.cause
+    lead = "Held by" if seen.kind is LimitKind.POOL else "Running"
+    holders = f" {lead}: {_holders(seen.usage)}." if seen.holders else ""
+    return seen.cause + holders + _line(seen.usage)
 
 
-def why_in_line(committer: Committer, limit: str) -> str:
-    """Explain to a step or an execution in a limit's line what it waits for."""
-    usage = committer.store.limits.usage(limit, _MOST_NAMED)
-    holders = _named([name for name, _ in usage.holders], usage.holding)
-    lead = "Held by" if owner_of(limit)[0] is LimitKind.POOL else "Running"
-    return _cause(limit, usage) + (f" {lead}: {holders}." if holders else "") + _line(usage)
-
-
-def _cause(limit: str, usage: Usage) -> str:
-    kind, owner = owner_of(limit)
+def _cause(kind: LimitKind, owner: str, usage: Usage) -> str:
+    if usage.is_missing:
+        return f"Waits for pool '{owner}', which no longer exists. {how_to_create(owner)}."
     if kind is LimitKind.POOL:
         return f"Waits for a place in pool '{owner}', which has {usage.size or 'none'}."
     if kind is LimitKind.SCHEDULE:
         return f"Queued, as schedule '{owner.partition('/')[2]}' runs one execution at a time."
-    if usage.size:
-        return f"Queued, as the pipeline runs {counted(usage.size, 'execution')} at a time."
-    return "Queued until a worker starts it."
+    return f"Queued, as the pipeline runs {counted(usage.size or 0, 'execution')} at a time."
 
 
 def pools_in_use(committer: Committer, most: int = 20) -> dict[str, Usage]:
-    """Give each pool by name, with the first of its holders and of its line."""
+    """Give each pool that exists or is waited for, with the first of its holders and its line."""
     limits = committer.store.limits
-    return {name: limits.usage(LimitKind.POOL.of(name), most) for name in limits.pools()}
+    return {name: limits.usage(LimitKind.POOL.of(name), most) for name in limits.pool_names()}
 
 
-def _named(names: Collection[str], total: int) -> str:
-    return ", ".join(names) + (f" and {total - len(names):,} more" if total > len(names) else "")
+def missing_pool_note(name: str, usage: Usage) -> str | None:
+    """Tell an operator about a deleted pool for which steps wait."""
+    if not usage.is_missing:
+        return None
+    steps = counted(usage.waiting, "step")
+    return f"Pool '{name}' no longer exists, and has {steps} in line. {how_to_create(name)}."
+
+
+def _holders(usage: Usage) -> str:
+    more = usage.holding - len(usage.holders)
+    return ", ".join(name for name, _ in usage.holders) + (
+        f" and {more:,} more" if more > 0 else ""
+    )
 
 
 def _line(usage: Usage) -> str:

@@ -16,7 +16,7 @@ from callstep.phrases import counted, did_you_mean, listed
 from callstep.store.executions import UNREADABLE
 from callstep.store.set_aside import SetAside
 from callstep.times import DAY, SECOND, spoken, to_iso
-from callstep.views.limits import why_in_line, why_queued
+from callstep.views.limits import why_in_line
 
 _DEFAULT_RETENTION = 4 * DAY  # of an SQS queue
 _SENDING = 3 * SECOND  # a request in the outbox for less than this is simply on its way
@@ -214,7 +214,7 @@ def _view(
         else:
             why = _why(plan, planned, record, now)
         steps.append(StepView(planned, index, record, why, now, never_starts))
-    queued = why_queued(committer, head.places[-1].limit, head.id) if head.is_queued else None
+    queued = why_in_line(committer, head.places[-1].limit, head.id) if head.is_queued else None
     return ExecutionView(head, plan, steps, now, committer.store.set_aside.get(head.id), queued)
 
 

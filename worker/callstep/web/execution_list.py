@@ -13,11 +13,14 @@ from callstep.phrases import listed, unquoted
 from callstep.store.backend import FAR
 from callstep.times import DAY, from_datetime
 from callstep.views.parameters import brief_parameters
-from callstep.web.forms import PAGE_SIZE
+from callstep.web.forms import PAGE_SIZE, page_of
 from callstep.web.site import Routes, committer, go_to, may_read, number_in_query, render
 
 routes = Routes()
-_STATUSES = {status.lower(): status for status in ExecutionStatus}
+_QUEUED = "queued"
+_STATUSES = {status.lower(): status for status in ExecutionStatus} | {
+    _QUEUED: ExecutionStatus.EXECUTING
+}
 _LONGEST_SEARCH = 10_000  # No index has the names, so a search reads the newest executions.
 
 
@@ -26,6 +29,8 @@ def executions() -> ResponseReturnValue:
     store, filters = committer().store.executions, _filters()
     if wanted := unquoted(request.args.get("id", "")):
         return _search(wanted, filters)
+    if request.args.get("status", "").lower() == _QUEUED:
+        return _queued(filters["pipeline"], filters["since"], filters["until"])
 
     def beyond(place: tuple[int, str] | None, descending: bool, most: int) -> list[ExecutionRecord]:
         found = store.scan(**filters, after=place, descending=descending, page=most + 1)
@@ -43,6 +48,19 @@ def executions() -> ResponseReturnValue:
         has_newer=last is not None,
         live=True,
     )
+
+
+def _queued(pipeline: str | None, since: int, until: int) -> Response:
+    """Show the queued executions, the next to run first."""
+    store = committer().store
+    ids = store.limits.queued_ids(pipeline)
+    if (since, until) != (-FAR, FAR):
+        ids = [
+            id for id, it in store.executions.heads(ids).items() if since <= it.created_at <= until
+        ]
+    page = page_of(ids)
+    rows = list(store.executions.heads(page.items).values())
+    return _page(rows, count=len(ids), line=page, live=True)
 
 
 def _search(wanted: str, filters: dict[str, Any]) -> ResponseReturnValue:
@@ -71,14 +89,15 @@ def _page(rows: list[ExecutionRecord], http_status: int = 200, **values: Any) ->
         query=request.args,
         pipelines=committer().store.pipelines.names(),
         statuses=list(ExecutionStatus),
-        **{"search": "", "limit": None, "has_older": False, "has_newer": False} | values,
+        **{"search": "", "limit": None, "line": None, "has_older": False, "has_newer": False}
+        | values,
     )
 
 
 def _filters() -> dict[str, Any]:
     status = request.args.get("status", "").lower()
     if status and status not in _STATUSES:
-        abort(400, f"An execution's status is one of {listed(list(ExecutionStatus))}.")
+        abort(400, f"An execution's status is one of {listed([*ExecutionStatus, 'Queued'])}.")
     since, until = _day("since"), _day("until")
     return {
         "pipeline": request.args.get("pipeline") or None,

@@ -68,7 +68,7 @@ def execution(id: str) -> Response:
         page=page_of(chosen),
         asking=list(islice(asking, _MOST_QUESTIONS)),
         unread=unread_queues(committer(), seen, site().is_read)[:_MOST_QUESTIONS],
-        lines=[view_limit(committer(), limit) for limit in limits[:_MOST_QUESTIONS]],
+        lines=[view_limit(committer(), it, execution=head.id) for it in limits[:_MOST_QUESTIONS]],
         stale="stale" in request.args,
         live=head.status is not ExecutionStatus.SUCCEEDED,
     )

@@ -7,7 +7,7 @@ from callstep.core.pools import MOST_PLACES, Pools
 from callstep.engine.limits import LimitKind
 from callstep.errors import InvalidInput
 from callstep.phrases import quoted
-from callstep.views.limits import view_limit
+from callstep.views.limits import missing_pool_note, view_limit
 from callstep.web.forms import page_of
 from callstep.web.site import Routes, committer, go_to, log_action, may_change, may_read, render
 
@@ -34,11 +34,12 @@ def resize() -> ResponseReturnValue:
 
 
 def _page(problem: str = "") -> Response:
-    page = page_of(list(committer().store.limits.pools()))
+    page = page_of(committer().store.limits.pool_names())
     return render(
         "pools.html",
         400 if problem else 200,
         pools=[view_limit(committer(), LimitKind.POOL.of(it), _MOST_SHOWN) for it in page.items],
+        missing_pool_note=missing_pool_note,
         page=page,
         start=page.start or None,
         most=MOST_PLACES,
