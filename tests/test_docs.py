@@ -48,3 +48,9 @@ def test_links_of_a_page_lead_somewhere(page):
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(link)
     assert broken == []
+
+
+def test_the_index_lists_every_page_of_the_manual():
+    index = ROOT / "docs/README.md"
+    pages = {page.name for page in ROOT.glob("docs/*.md") if page != index}
+    assert pages - set(re.findall(r"\]\(([\w.-]+)\)", text_of(index))) == set()
