@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from callstep.store import open_store
-from callstep.store.backend import Write
+from callstep.store.backend import WAKE, Write
 
 
 @pytest.fixture
@@ -146,7 +146,18 @@ def test_write_may_be_far_larger_than_a_lua_call(backend):
 
 
 def test_write_from_another_connection_wakes_a_waiting_worker(backend, other):
-    assert backend.await_wake(30)  # for what may have been missed before listening began
-    assert not backend.await_wake(0.05)
+    listener = backend.listen(WAKE)
+    assert listener.wait(30)  # for what may have been missed before listening began
+    assert not listener.wait(0.05)
     threading.Timer(0.01, other.write, [[Write(put=[("t", "a", "1")], wake=True)]]).start()
-    assert backend.await_wake(30)
+    assert listener.wait(30)
+
+
+def test_a_listener_hears_only_the_writes_of_its_topic_that_are_made(backend):
+    listener = backend.listen("mine")
+    assert listener.wait(30)
+    backend.write([Write(signals=["other"]), Write([("t", "a", "1")], signals=["mine"])])
+    assert not listener.wait(0.05)
+    backend.write([Write(signals=["mine"])])
+    assert listener.wait(30)
+    listener.close()

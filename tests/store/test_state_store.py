@@ -6,7 +6,7 @@ import redis
 
 from callstep import InvalidInput, Unreachable
 from callstep.store import keys, open_store
-from callstep.store.backend import Write
+from callstep.store.backend import WAKE, Write
 from tests.support.processes import RedisServer, eventually, free_port
 
 
@@ -107,4 +107,4 @@ def test_user_with_no_right_to_channels_can_still_write_and_wait(own_redis):
     redis.from_url(own_redis.url).execute_command("ACL SETUSER app on >pw ~* +@all resetchannels")
     backend = open_store(own_redis.url.replace("//", "//app:pw@")).backend
     assert backend.write([Write(put=[("t", "a", "1")], wake=True)]) == [True]
-    assert not backend.await_wake(0.2)
+    assert not backend.listen(WAKE).wait(0.2)

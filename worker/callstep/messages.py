@@ -1,7 +1,7 @@
 """The two messages of the protocol: a step's request, and the reply to it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Any, Self
 
@@ -36,6 +36,7 @@ _ATTRIBUTE_KEYS: dict[str, tuple[str, type | tuple[type, ...]]] = {
     "attempt": ("attempt", int),
     "outputs": ("outputs", dict),
     "reply_queue_url": ("replyQueueUrl", str),
+    "reply_group": ("replyGroup", str),
     "deadline": ("deadline", str),
     "start_seconds": ("startSeconds", (int, float)),
     "heartbeat_seconds": ("heartbeatSeconds", (int, float)),
@@ -46,6 +47,7 @@ _ATTRIBUTE_KEYS: dict[str, tuple[str, type | tuple[type, ...]]] = {
     "stored_arguments": ("storedArguments", str),
     "secrets": ("secrets", list),
 }
+_PACKED = '{"packed":true}\n'  # begins a message that has one reply on each further line
 LONGEST_REFERENCE = 1024
 ON_STOP_DELIVERY = "on_stop-"  # begins the `delivery` of a job that cancels deferred work
 
@@ -74,6 +76,7 @@ class Request:
     attempt: int | None = None
     outputs: dict[str, str] | None = None
     reply_queue_url: str | None = None
+    reply_group: str | None = None  # replies to requests with the same may share one message
     deadline: str | None = None
     start_seconds: float | None = None
     heartbeat_seconds: float | None = None
@@ -258,6 +261,16 @@ class Reply:
             text=body,
             sent_at=sent_at,
         )
+
+
+def pack_replies(bodies: Sequence[str]) -> str:
+    """Join the bodies of replies whose requests have the same `reply_group` into one."""
+    return bodies[0] if len(bodies) == 1 else _PACKED + "\n".join(bodies)
+
+
+def unpack_replies(body: str) -> list[str]:
+    lines = body.removeprefix(_PACKED).split("\n") if body.startswith(_PACKED) else []
+    return [line for line in lines if line.strip()] or [body]
 
 
 def class_names(kind: type) -> list[str]:

@@ -1,7 +1,6 @@
 """Finds out who calls the API, checks the request, and runs the operation that it names."""
 
 import logging
-import random
 import re
 import uuid
 from collections.abc import Callable
@@ -24,6 +23,7 @@ from callstep.definition.values import Json
 from callstep.errors import InvalidInput, NotFound, Unreachable
 from callstep.messages import MAX_MESSAGE_BYTES
 from callstep.phrases import quoted
+from callstep.randomness import random_bytes
 
 # A body may be larger than what it carries: JSON escapes text and spells out names.
 MAX_BODY_BYTES = 3 * MAX_DEFINITION_BYTES + MAX_MESSAGE_BYTES
@@ -220,7 +220,6 @@ def error_response(request: Request, error: Exception) -> Response:
 
 
 def _response(request: Request, body: Json, status: int = 200) -> Response:
-    # It is no secret, and uuid4's system call would hand the GIL to another thread.
-    headers = {"x-amzn-RequestId": str(uuid.UUID(int=random.getrandbits(128), version=4))}
+    headers = {"x-amzn-RequestId": str(uuid.UUID(bytes=random_bytes(), version=4))}
     kind = "application/json" if is_for_scheduler(request) else "application/x-amz-json-1.1"
     return Response(jsontext.dumps(body), status, headers, content_type=kind)

@@ -10,7 +10,9 @@ from callstep.cli.summaries import step_row
 from callstep.cli.terminal import COLOURS, one_line, remark
 from callstep.core.committer import Committer
 from callstep.core.executions import Executions
+from callstep.core.waiting import wait_for_end
 from callstep.engine.records import ExecutionRecord, StepStatus
+from callstep.store import keys
 from callstep.times import SECOND
 from callstep.views.status import ExecutionView, StepView, view_execution
 
@@ -32,7 +34,7 @@ def follow(committer: Committer, id: str, show: Show) -> ExecutionView:
         show(latest := view_execution(committer, id, children=False))
         return latest.execution, latest
 
-    return Executions(committer).wait(read, lambda: _warn_of_no_worker(committer))
+    return wait_for_end(committer, keys.changed(id), read, lambda: _warn_of_no_worker(committer))
 
 
 def has_no_worker(committer: Committer) -> bool:

@@ -11,12 +11,14 @@ import attrs
 from callstep import logs
 from callstep.core.committer import Committer
 from callstep.core.executions import Executions, StartOptions, execution_id, login_name
+from callstep.core.waiting import wait_for_end
 from callstep.definition.durations import Duration, parse_duration
 from callstep.definition.values import Json
 from callstep.engine.casts import to_text
 from callstep.engine.records import ExecutionRecord, ExecutionStatus, StepStatus
 from callstep.engine.selection import Selection
 from callstep.errors import Conflict, ExecutionFailed
+from callstep.store import keys
 from callstep.times import SECOND
 from callstep.views import sagemaker
 
@@ -71,8 +73,12 @@ class Execution:
             timeout = math.inf if max_attempts is None else each * max_attempts
         if self._committer.before_wait:
             self._committer.before_wait(self.id)
-        record = Executions(self._committer).wait(
-            lambda: (head := self._record(), head), self._warn_of_no_worker, timeout
+        record = wait_for_end(
+            self._committer,
+            keys.ended(self.id),
+            lambda: (head := self._record(), head),
+            self._warn_of_no_worker,
+            timeout,
         )
         if record.status is not ExecutionStatus.SUCCEEDED:
             raise ExecutionFailed(record.arn, record.status.value, record.reason or "")

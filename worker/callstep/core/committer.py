@@ -2,7 +2,6 @@
 
 import logging
 import random
-import secrets
 import string
 import threading
 import time
@@ -25,6 +24,7 @@ from callstep.engine.tasks import OutboxTask
 from callstep.engine.transaction import Budget, Transaction
 from callstep.errors import Damaged, DefinitionError, InvalidInput, NotFound, Unreachable
 from callstep.messages import Reply
+from callstep.randomness import random_bytes
 from callstep.settings import Settings
 from callstep.store import StateStore
 from callstep.store.backend import Write
@@ -39,12 +39,15 @@ _STRIPES = 64
 
 
 def new_token() -> str:
-    return spelled(secrets.randbits(128), _TOKEN_ALPHABET, 10)
+    return spelled(int.from_bytes(random_bytes()), _TOKEN_ALPHABET, 10)
 
 
 def spelled(number: int, alphabet: str, length: int) -> str:
-    base = len(alphabet)
-    return "".join([alphabet[number // base**place % base] for place in range(length)])
+    text, base = "", len(alphabet)
+    for _ in range(length):
+        number, digit = divmod(number, base)
+        text += alphabet[digit]
+    return text
 
 
 @attrs.frozen

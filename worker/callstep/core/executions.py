@@ -2,19 +2,17 @@
 
 import getpass
 import hashlib
-import math
 import os
 import secrets
 import socket
 import string
-import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import compress
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 
-from callstep import jsontext, logs
+from callstep import jsontext
 from callstep.core.committer import Committer, NewExecution, missing_execution, spelled
 from callstep.core.job_queues import job_routes
 from callstep.core.pipelines import Pipelines, check_parallelism
@@ -28,20 +26,15 @@ from callstep.engine.records import ExecutionRecord, StepRecord
 from callstep.engine.replies import Verdict
 from callstep.engine.selection import Selection, select
 from callstep.engine.transaction import parameter_key
-from callstep.errors import Conflict, Damaged, InvalidInput, NotFound, Unreachable, WaitTimeout
+from callstep.errors import Conflict, Damaged, InvalidInput, NotFound
 from callstep.messages import MAX_MESSAGE_BYTES, TOKEN, Reply, too_large
 from callstep.phrases import did_you_mean, listed, unquoted
 from callstep.store.backend import Write
 from callstep.store.pipelines import DRAFT, PipelineRecord, VersionRecord
-from callstep.times import SECOND, spoken
 
 MOST_STARTS = 10_000  # in one call or backfill
 _ID_ALPHABET = string.ascii_lowercase + string.digits
-_SLOWEST_POLL_SECONDS = 0.5
-_WORKER_CHECK_SECONDS = 3
 _STOP_BATCH = 200
-
-Seen = TypeVar("Seen")
 
 
 @attrs.frozen(kw_only=True)
@@ -171,41 +164,6 @@ class Executions:
             hint = did_you_mean(name, plan.steps)
             raise NotFound(f"Execution {head.id} has no step '{name}'.{hint}")
         return records.get(name) or StepRecord(name)
-
-    def wait(
-        self,
-        read: Callable[[], tuple[ExecutionRecord, Seen]],
-        on_no_worker: Callable[[], object],
-        seconds: float = math.inf,
-    ) -> Seen:
-        """Call `read` until the execution ends, through any outage, or raise WaitTimeout."""
-        outage, began, state = (
-            logs.Outage("the store", "store"),
-            time.monotonic(),
-            "is still running",
-        )
-        next_check, had_worker = began, True
-        while True:
-            before = time.monotonic()
-            try:
-                head, seen = read()
-                if head.status.ended:
-                    return seen
-                state = f"{head.id} is still {head.status}"
-                if before >= next_check:
-                    next_check, has_worker = before + _WORKER_CHECK_SECONDS, self.has_worker()
-                    if had_worker and not has_worker:
-                        on_no_worker()
-                    had_worker = has_worker
-                outage.ended()
-            except Unreachable as error:
-                outage.began(error)
-            now = time.monotonic()
-            if (waited := now - began) >= seconds:
-                raise WaitTimeout(f"Execution {state} after {spoken(round(waited * SECOND))}.")
-            # Watching a huge pipeline must not take the processor from the worker beside it.
-            pause = max(min(0.005 + waited / 50, _SLOWEST_POLL_SECONDS), 5 * min(now - before, 1))
-            time.sleep(min(pause, seconds - waited))
 
     def has_worker(self) -> bool:
         return bool(self.committer.store.workers.alive(self.committer.clock()))

@@ -6,7 +6,6 @@ Every way of running a handler uses `Job`. Nothing here knows how the request ca
 import inspect
 import logging
 import math
-import random
 import re
 import time
 from collections.abc import Callable, Mapping
@@ -46,6 +45,7 @@ from callstep.handlers.secret_reader import SecretReader, with_secrets
 from callstep.handlers.success import success, with_arguments
 from callstep.messages import Reply, ReplyStatus, Request, class_names
 from callstep.phrases import shortened
+from callstep.randomness import random_hex
 
 UNASKED_STOP = "Its handler stopped."
 _PROGRESS_SECONDS = 1.0
@@ -54,8 +54,6 @@ _SLOWEST_PROGRESS_SECONDS = 10.0
 # The worker decides when time is up. Our clock may be a little ahead of its own.
 _CLOCK_SLACK_SECONDS = 1.0
 _UNSAFE_IN_A_PATH = re.compile(r"[^A-Za-z0-9_-]")
-# Not the shared generator, which a handler may seed.
-_random = random.SystemRandom()
 
 
 class StopReason(Enum):
@@ -321,7 +319,7 @@ def workspace_for(request: Request, artifact_root: str | None, default_step: str
         pipeline_of(request) or "pipeline",
         request.execution_arn.rpartition("/")[2] or "execution",
         request.step or default_step,
-        f"{request.attempt or 1}-{_random.getrandbits(48):012x}",
+        f"{request.attempt or 1}-{random_hex(12)}",
     )
     location = "/".join(_UNSAFE_IN_A_PATH.sub("_", part)[:200] for part in parts)
     return Workspace(artifact_root, location)

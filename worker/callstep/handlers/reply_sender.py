@@ -1,11 +1,10 @@
 """Sends replies where their requests ask, in batches, and keeps trying with the outcomes."""
 
 import logging
-import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import attrs
@@ -20,10 +19,13 @@ from callstep.errors import CallstepError, Unreachable
 from callstep.handlers.job import failure, log_fields
 from callstep.handlers.request_consumer import HeldRequest
 from callstep.handlers.timings import Timings
-from callstep.messages import Reply, ReplyStatus, Request
+from callstep.messages import Reply, ReplyStatus, Request, pack_replies
+from callstep.randomness import random_hex
 from callstep.threads import Threads
 
 _SENDERS = 4
+_MOST_PACKED = 100  # replies in one call
+_LARGEST_PACK = 60 * 1024  # SQS bills each 64 KiB as a call
 _GATHER_SECONDS = 0.005  # while a call is under way, a reply waits this much longer for others
 _ABOUT_THE_CONTENT = ("InvalidParameterValue", "TooLong", "InvalidMessageContents", "Validation")
 _ALREADY_SETTLED = ("ResourceNotFound", "ConflictException", "ValidationException")
@@ -31,7 +33,7 @@ _RETRY_PAUSES = (0.1, 0.4, 1.0)
 
 
 def send_replies(replies: Sequence[tuple[Request, Reply]]) -> list[CallstepError | None]:
-    """Send replies that all go to one place. Gives None for each that is done with."""
+    """Send replies for one place and group. Gives None for each that is done with."""
     errors = send_as_they_are(replies)
     for index, ((request, reply), error) in enumerate(zip(replies, errors, strict=True)):
         if reply.outputs and _has_code(error, _ABOUT_THE_CONTENT):
@@ -57,14 +59,33 @@ def is_moot(error: CallstepError | None) -> bool:
 
 
 def send_as_they_are(replies: Sequence[tuple[Request, Reply]]) -> list[CallstepError | None]:
-    if url := replies[0][0].reply_queue_url:
-        return Queue(url).send([_outgoing(reply) for _, reply in replies])
-    return [_call_api(request, reply) for request, reply in replies]
+    request = replies[0][0]
+    if not request.reply_queue_url:
+        return [_call_api(request, reply) for request, reply in replies]
+    queue, messages = Queue(request.reply_queue_url), [_outgoing(reply) for _, reply in replies]
+    if not request.reply_group:
+        return queue.send(messages)
+    packs, errors = list(_packs(messages)), []
+    packed = [attrs.evolve(pack[0], body=pack_replies([it.body for it in pack])) for pack in packs]
+    for pack, error in zip(packs, queue.send(packed), strict=True):
+        # The queue's own limit may be lower than a pack.
+        is_too_long = len(pack) > 1 and _has_code(error, _ABOUT_THE_CONTENT)
+        errors += queue.send(pack) if is_too_long else [error] * len(pack)
+    return errors
 
 
 def _outgoing(reply: Reply) -> Outgoing:
     # On a FIFO queue no reply may wait behind another, or be taken for an earlier heartbeat.
-    return Outgoing(reply.body(), reply.token + reply.status, secrets.token_hex(8))
+    return Outgoing(reply.body(), reply.token + reply.status, random_hex(16))
+
+
+def _packs(messages: list[Outgoing]) -> Iterator[list[Outgoing]]:
+    first = size = 0
+    for end, message in enumerate(messages):
+        if (size := size + len(message.body) + 1) > _LARGEST_PACK and end > first:
+            yield messages[first:end]
+            first, size = end, len(message.body) + 1
+    yield messages[first:]
 
 
 def _call_api(request: Request, reply: Reply) -> CallstepError | None:
@@ -113,7 +134,7 @@ class ReplySender:
     ) -> None:
         self._threads, self._timings = threads, timings
         self._on_sent, self._on_refused = on_sent, on_refused
-        self._waiting: dict[str | None, BatchQueue[_QueuedReply]] = {}  # by reply queue
+        self._waiting: dict[object, BatchQueue[_QueuedReply]] = {}  # by reply queue and group
         self._unsent: set[_QueuedReply] = set()  # waiting, or in a call
         self._calls: set[object] = set()  # one member for each call under way
         self._retries: deque[tuple[float, _QueuedReply]] = deque()
@@ -131,17 +152,19 @@ class ReplySender:
         return not self._unsent
 
     def _put(self, queued: _QueuedReply, patience: float) -> None:
+        request = queued.held.job.request
+        url, group = key = request.reply_queue_url or None, request.reply_group
         with self._lock:
-            if (url := queued.held.job.request.reply_queue_url or None) not in self._waiting:
-                self._waiting[url] = BatchQueue(BATCH if url else 1)
+            if key not in self._waiting:
+                self._waiting[key] = BatchQueue((_MOST_PACKED if group else BATCH) if url else 1)
                 subject = f"reply queue {url}" if url else "the SageMaker API"
                 outage = logs.Outage(subject, "handler.replies")
                 for _ in range(_SENDERS):
                     self._threads.run(
-                        "reply", partial(self._send_batch, self._waiting[url], outage)
+                        "reply", partial(self._send_batch, self._waiting[key], outage)
                     )
             self._unsent.add(queued)
-        self._waiting[url].put(queued, patience=patience + (_GATHER_SECONDS if self._calls else 0))
+        self._waiting[key].put(queued, patience=patience + (_GATHER_SECONDS if self._calls else 0))
 
     def _send_batch(self, waiting: BatchQueue[_QueuedReply], outage: logs.Outage) -> None:
         if batch := waiting.take(wait=1):

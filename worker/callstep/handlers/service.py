@@ -8,7 +8,6 @@ import socket
 import time
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
-from secrets import token_hex
 
 import attrs
 
@@ -30,6 +29,7 @@ from callstep.handlers.secret_reader import SecretReader
 from callstep.handlers.success import with_arguments
 from callstep.handlers.timings import Timings
 from callstep.messages import ON_STOP_DELIVERY, Reply, ReplyStatus, Request
+from callstep.randomness import random_hex
 from callstep.settings import Settings
 from callstep.threads import Threads
 from callstep.times import SECOND, spoken
@@ -130,7 +130,7 @@ class HandlerService:
         job.watch_deadline()
         if not job.stop_reason and self._leave_for_another(held, self._misfit(route, job.request)):
             return
-        job.delivery = ON_STOP_DELIVERY * job.request.stopping + token_hex(4)
+        job.delivery = ON_STOP_DELIVERY * job.request.stopping + random_hex(8)
         job.host = self._host
         if self._job_logs and job.request.reply_queue_url:
             job.log = JobLog(job.request.token)

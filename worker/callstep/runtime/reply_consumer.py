@@ -21,7 +21,7 @@ from callstep.engine.events import ReplyReceived, ReplyUnreadable
 from callstep.engine.replies import Verdict
 from callstep.engine.tasks import OutboxTask
 from callstep.errors import InvalidInput, Unreachable
-from callstep.messages import Reply, ReplyStatus
+from callstep.messages import Reply, ReplyStatus, unpack_replies
 from callstep.runtime import queue_owners
 from callstep.runtime.faults import commit_or_set_aside
 from callstep.runtime.watermark import ReadProgress
@@ -48,6 +48,7 @@ class Taken:
 @attrs.define(eq=False)
 class _Batch:
     messages: list[HeldMessage]  # of one receive
+    replies: list[Received]  # in those messages
     oldest: int  # the earliest moment at which one of them was sent
     mark: str = ""  # for the store's `sync`, once the batch is committed
 
@@ -108,10 +109,11 @@ class ReplyConsumer:
             # Another store's replies come again and again, and must not hold up our timeouts.
             ours = [it.message.sent_at for it in messages if it.message.id not in self._foreign]
             oldest = min(filter(None, ours), default=began) if messages else None
-            self._waiting += len(messages)
+            replies = [reply for held in messages for reply in _unpacked(held.message)]
+            self._waiting += len(replies)
             self.progress.polled(began, now, oldest)
             if oldest is not None:
-                self._uncommitted.add(batch := _Batch(messages, oldest))
+                self._uncommitted.add(batch := _Batch(messages, replies, oldest))
                 self._received.put(batch)
         return len(messages)
 
@@ -119,7 +121,7 @@ class ReplyConsumer:
         """Commit all that has been received, and give the number of batches."""
         if not (batches := _take_all(self._received, wait)):
             return 0
-        messages = [held.message for batch in batches for held in batch.messages]
+        messages = [reply for batch in batches for reply in batch.replies]
         try:
             with self._abandoned_on_error(batches):
                 mark = self._committer.store.backend.sync_mark()
@@ -214,8 +216,11 @@ class ReplyConsumer:
         committer = self._committer
         return queue_owners.is_ours_alone(self._queue, committer.store, committer.clock())
 
-    def _leave(self, batches: list[_Batch], ids: set[str]) -> None:
-        """Let messages return to the queue, for whoever knows their tokens."""
+    def _leave(self, batches: list[_Batch], foreign: set[str]) -> None:
+        """Let the messages with these replies return to the queue, for whoever knows them."""
+        receipts = {it.receipt for batch in batches for it in batch.replies if it.id in foreign}
+        held = (it.message for batch in batches for it in batch.messages)
+        ids = {message.id for message in held if message.receipt in receipts}
         with self._lock:
             if not ids <= self._foreign.keys():
                 text = "Left replies with unknown tokens on the queue. `callstep doctor` says why."
@@ -229,6 +234,16 @@ class ReplyConsumer:
         self.consumer.delete(*(held for batch in batches for held in batch.messages))
         with self._lock:
             self._uncommitted.difference_update(batches)
+
+
+def _unpacked(message: Received) -> list[Received]:
+    """Give each reply of a message as if it had come alone, with an id of its own."""
+    if (bodies := unpack_replies(message.body)) == [message.body]:
+        return [message]
+    return [
+        Received(f"{message.id}.{number}", message.receipt, body, None, message.sent_at)
+        for number, body in enumerate(bodies, 1)
+    ]
 
 
 def _take_all(waiting: queue.SimpleQueue[_Batch], wait: float) -> list[_Batch]:

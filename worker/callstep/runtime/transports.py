@@ -132,6 +132,7 @@ class Transports:
     digest_files: Callable[[list[str]], dict[str, str]] = _digest_files
     digest_artifacts: Callable[[list[str]], str] = _digest_artifacts  # and its outputs
     receivers: Sequence[Receiver] = ()  # of notifications, beside those in the settings
+    store_id: Callable[[], str | None] = lambda: None  # the worker sets it
     root: ArtifactRoot = attrs.Factory(ArtifactRoot)  # the worker sets it, from its settings
 
     def perform(self, tasks: Sequence[OutboxTask]) -> Performed:
@@ -168,6 +169,7 @@ class Transports:
         request = attrs.evolve(
             task.request,
             reply_queue_url=self.reply_queue_url,
+            reply_group=self.reply_queue_url and self.store_id(),
             message_folder=self.root.message_folder,
         )
         if request.start_seconds and not self.reply_queue_url:

@@ -8,6 +8,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import attrs
@@ -27,6 +28,7 @@ from callstep.runtime.schedule_starter import start_due
 from callstep.runtime.transports import Transports
 from callstep.runtime.watermark import watermark
 from callstep.store import keys
+from callstep.store.backend import WAKE, Listener
 from callstep.store.executions import StepId
 from callstep.store.workers import WorkerReport
 from callstep.threads import Threads
@@ -94,7 +96,7 @@ class Worker:
                 celery_results.TaskResults(committer, self.threads, broker, self._take)
             )
         self._root = ArtifactRoot(committer.settings.artifact_root, lambda: self._store.id)
-        transports = attrs.evolve(transports, root=self._root)
+        transports = attrs.evolve(transports, root=self._root, store_id=lambda: self._store.id)
         self.outbox = OutboxSender(committer, transports, self.threads, executors)
         receivers = [*configured_receivers(committer.settings), *transports.receivers]
         self.notifier = Notifier(committer, receivers, self.threads, executors.quick)
@@ -224,7 +226,7 @@ class Worker:
         self.threads.every(_TICK_SECONDS, "report", self._renew_and_report, vital=True)
         self.threads.every(1, "resume", self.resume)
         self.threads.every(_TICK_SECONDS, "notify", self.notifier.run_round)
-        self.threads.run("listen", self._listen)
+        self.threads.run("listen", partial(self._listen, self._store.backend.listen(WAKE)))
         for source in self._sources:
             source.start()
         self.ready.set()
@@ -251,8 +253,8 @@ class Worker:
         for risk in risks:
             logs.event("store.risk", risk.message, logging.WARNING)
 
-    def _listen(self) -> None:
-        if self._store.backend.await_wake(1):
+    def _listen(self, listener: Listener) -> None:
+        if listener.wait(1):
             self.outbox.wake.set()
 
     def _schedule(self) -> None:

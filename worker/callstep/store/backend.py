@@ -9,6 +9,7 @@ from callstep.store.health import Risk
 
 FAR = 2**52  # beyond any rank, and still exact as a Redis score
 ALL = 2**31 - 1  # as the limit of a listing
+WAKE = "wake"  # the topic that workers listen to
 SCAN_PAGE = 100  # fields
 MOST_ROWS = 2000  # in one part of something that is written in parts
 
@@ -40,12 +41,17 @@ class Write:
     rank: list[tuple[str, str, int]] = attrs.Factory(list)  # (index, member, rank)
     rerank: list[tuple[str, str, int]] = attrs.Factory(list)  # only members that are still there
     add: list[tuple[str, str, int]] = attrs.Factory(list)  # to a number in a table
-    wake: bool = False  # whether the workers have something new to do
+    signals: list[str] = attrs.Factory(list)  # topics whose listeners are woken if it is made
+    wake: bool = False  # whether the workers have something new to do, which signals `WAKE`
     frees_space: bool = False  # whether it is made even in a store that is full
 
     @property
     def size(self) -> int:
         return sum([len(text) for _, _, text in self.put + self.put_latest])
+
+    @property
+    def topics(self) -> list[str]:
+        return [*self.signals, WAKE] if self.wake else self.signals
 
     def include(self, other: "Write") -> None:
         """Take on the expectations and changes of another write, so that both are made or none."""
@@ -63,6 +69,18 @@ def in_parts(rows: list[Row], most_bytes: int = 1024 * 1024) -> Iterator[list[Ro
         if size >= most_bytes or end - first == MOST_ROWS or end == len(rows):
             yield rows[first:end]
             first, size = end, 0
+
+
+class Listener(Protocol):
+    """Hears the writes that signal one topic. For one thread only."""
+
+    def wait(self, seconds: float) -> bool:
+        """Wait until such a write may have been made since the last call, and say if so.
+
+        The first call gives True at once. A signal can be lost, so look from time to time anyway.
+        """
+
+    def close(self) -> None: ...
 
 
 class Backend(Protocol):
@@ -119,8 +137,8 @@ class Backend(Protocol):
     def claim(self, index: str, due: int, until: int, limit: int) -> list[str]:
         """Take the lowest members ranked up to `due`, and rank them at `until`, atomically."""
 
-    def await_wake(self, seconds: float) -> bool:
-        """Wait until a write may have asked to wake the workers. For one thread only."""
+    def listen(self, topic: str) -> Listener:
+        """Make a listener. It reaches the store only when it first waits."""
 
     def risks(self) -> list[Risk]:
         """List the server's settings under which it can lose data."""

@@ -141,3 +141,13 @@ def holders(limit: str) -> str:
 def lane(name: str) -> str:
     """Index: task ids, by when a worker may claim them."""
     return f"lane:{name}"
+
+
+def changed(execution_id: str) -> str:
+    """Topic: each commit of an execution."""
+    return f"changed:{execution_id}"
+
+
+def ended(execution_id: str) -> str:
+    """Topic: each commit of an execution that has ended."""
+    return f"ended:{execution_id}"

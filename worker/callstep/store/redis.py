@@ -15,6 +15,7 @@ from redis.retry import Retry
 from callstep.errors import InvalidInput, Unreachable
 from callstep.store.backend import FAR, SCAN_PAGE, Write
 from callstep.store.health import Persistence, Risk
+from callstep.store.redis_listener import RedisListener
 from callstep.store.redis_node import NodeFinder, RedisNode
 
 _WAIT_MILLISECONDS = 3000
@@ -81,7 +82,6 @@ class RedisBackend:
             self._finder.given.register_script,
             [write, write.replace("#!lua", _EVEN_IF_FULL, 1), claim],
         )
-        self._subscription: Any = None
         self._sync_deferred = False
         self._last_seen: tuple[float, Persistence] | None = None
 
@@ -99,10 +99,6 @@ class RedisBackend:
         return self._node.prefix
 
     @property
-    def _channel(self) -> str:
-        return f"{self._prefix}wake"
-
-    @property
     def _replicas(self) -> int:
         """How many replicas a write waits for. A cluster may promote any, so by default all."""
         if self._asked_replicas is not None:
@@ -112,10 +108,10 @@ class RedisBackend:
 
     def read(self, wanted: Sequence[tuple[str, Sequence[str]]]) -> list[list[str | None]]:
         with self._reaching():
-            pipeline = self._redis.pipeline(transaction=False)
+            pipeline, prefix = self._redis.pipeline(transaction=False), self._prefix
             for table, fields in wanted:
                 if fields:
-                    pipeline.hmget(self._prefix + table, fields)
+                    pipeline.hmget(prefix + table, fields)
             answers = iter(pipeline.execute())
         return [next(answers) if fields else [] for _, fields in wanted]
 
@@ -134,7 +130,8 @@ class RedisBackend:
     def write(self, writes: Sequence[Write]) -> list[bool]:
         positions: dict[str, int] = {}
         text = json.dumps([_flattened(write, positions) for write in writes], ensure_ascii=False)
-        call = [self._prefix + key for key in positions], [text, self._channel]
+        prefix = self._prefix
+        call = [prefix + key for key in positions], [text, prefix]
         script = self._free if all(write.frees_space for write in writes) else self._write
         mark = self.sync_mark()
         with self._reaching():
@@ -220,22 +217,8 @@ class RedisBackend:
         with self._reaching():
             return list(self._claim([self._prefix + index], [due, until, limit], self._redis))
 
-    def await_wake(self, seconds: float) -> bool:
-        with self._reaching():
-            if self._subscription is None:
-                subscription = self._redis.pubsub()
-                subscription.subscribe(self._channel)
-                self._subscription = subscription
-            # The answer to subscribing counts as a wake too: one may have been missed before it.
-            try:
-                return self._subscription.get_message(timeout=seconds) is not None
-            except redis.exceptions.NoPermissionError:  # Workers then find work by their polling.
-                time.sleep(seconds)
-                return False
-            except redis.ConnectionError:  # In a cluster, another server may have taken over.
-                self._subscription.close()
-                self._subscription = None
-                raise
+    def listen(self, topic: str) -> "RedisListener":
+        return RedisListener(lambda: self._node, topic, self._reaching)
 
     def risks(self) -> list[Risk]:
         return self._persistence().risks(self._durable)
@@ -336,7 +319,7 @@ def _flattened(write: Write, positions: dict[str, int]) -> dict[str, Any]:
     def place(key: str) -> int:
         return positions.setdefault(key, len(positions) + 1)
 
-    parts: dict[str, Any] = {"wake": write.wake}
+    parts: dict[str, Any] = {"topics": write.topics}
     for name in ("erase", "expect_empty"):
         if keys := getattr(write, name):
             parts[name] = [place(key) for key in keys]

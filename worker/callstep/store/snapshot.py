@@ -1,6 +1,5 @@
 """One execution as it was read, and the guarded write that changes it."""
 
-import secrets
 from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Any
@@ -20,6 +19,7 @@ from callstep.engine.records import (
 from callstep.engine.tasks import Address, OutboxTask, SendRequest
 from callstep.engine.transaction import Change
 from callstep.errors import Damaged
+from callstep.randomness import random_hex
 from callstep.store import cache, keys, last_successes, outbox
 from callstep.store.backend import Backend, Write
 from callstep.store.codec import (
@@ -149,6 +149,9 @@ class Snapshot:
             expect_rank=self._unsent,
             marker=marker,
             put=[marker, (table, keys.HEAD, encode(execution))],
+            signals=[keys.changed(id), keys.ended(id)]
+            if execution.ended_at
+            else [keys.changed(id)],
         )
         self._rerank(write, id, execution_ranks(execution), now)
         values = {key: encode(value) for key, value in change.values.items() if value is not None}
@@ -225,7 +228,7 @@ class Snapshot:
 
 
 def new_revision() -> str:
-    return secrets.token_urlsafe(9)
+    return random_hex(16)
 
 
 def archive_fields(record: StepRecord) -> list[str]:

@@ -5,10 +5,14 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
+
+import attrs
 
 from callstep.errors import InvalidInput, Unreachable
 from callstep.phrases import quoted
@@ -40,6 +44,29 @@ _CHANGES = {
 }
 
 
+@attrs.define(eq=False)
+class SqliteListener:
+    topic: str
+    _read_version: Callable[[], object]
+    _version: object = None  # as it was last read
+    signalled: threading.Event = attrs.Factory(threading.Event)  # by a write of this process
+
+    def wait(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while not self.signalled.is_set():
+            if (version := self._read_version()) != self._version:
+                self._version = version
+                return True
+            if (left := deadline - time.monotonic()) <= 0:
+                return False
+            self.signalled.wait(min(left, _POLL_SECONDS))
+        self.signalled.clear()
+        return True
+
+    def close(self) -> None:
+        """Do nothing: the backend forgets a listener that is no longer used."""
+
+
 class SqliteBackend:
     """One connection for each process, which its threads take in turns."""
 
@@ -48,8 +75,7 @@ class SqliteBackend:
         self.address = f"sqlite:///{self._path}"
         self._lock = threading.RLock()
         self._connections: dict[int, sqlite3.Connection] = {}
-        self._woken = threading.Event()
-        self._data_version = None
+        self._listeners = WeakSet[SqliteListener]()
 
     def read(self, wanted: Sequence[tuple[str, Sequence[str]]]) -> list[list[str | None]]:
         query = (
@@ -79,8 +105,10 @@ class SqliteBackend:
             return []
         with self._transaction() as database:
             made = [self._make(database, write) for write in writes]
-        if any(write.wake for write in writes):
-            self._woken.set()
+        if topics := {topic for write in compress(writes, made) for topic in write.topics}:
+            with self._lock:
+                for listener in (each for each in self._listeners if each.topic in topics):
+                    listener.signalled.set()
         return made
 
     def ranked(
@@ -123,19 +151,12 @@ class SqliteBackend:
             database.executemany(_CHANGES["rerank"], [(index, each, until) for each in members])
         return members
 
-    def await_wake(self, seconds: float) -> bool:
-        deadline = time.monotonic() + seconds
-        while not self._woken.is_set():
-            # This changes whenever another connection has committed.
-            [(version,)] = self._rows("PRAGMA data_version")
-            if version != self._data_version:
-                self._data_version = version
-                return True
-            if time.monotonic() >= deadline:
-                return False
-            self._woken.wait(_POLL_SECONDS)
-        self._woken.clear()
-        return True
+    def listen(self, topic: str) -> "SqliteListener":
+        # This changes whenever another connection has committed, on whatever topic.
+        listener = SqliteListener(topic, lambda: self._rows("PRAGMA data_version"))
+        with self._lock:
+            self._listeners.add(listener)
+        return listener
 
     def defer_sync(self) -> None:
         """Do nothing: each commit is on disk when it returns."""

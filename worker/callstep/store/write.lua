@@ -4,7 +4,7 @@
 -- KEYS     every table (a hash) and index (a sorted set) that the writes name
 -- ARGV[1]  JSON: a list of writes. Each part of a write is a flat list of strings, except that a
 --          table or index is given by its position in KEYS. Stored JSON stays an opaque string.
--- ARGV[2]  the channel that wakes the workers
+-- ARGV[2]  what comes before a topic in the name of its channel
 --
 -- Returns 1 or 0 for each write. A script cannot roll back, so each is checked whole before any of
 -- it is made; and the first line has Redis refuse the whole script when it is out of memory.
@@ -42,7 +42,7 @@ local function put_latest(key, field, text)
   if number_of(redis.call('HGET', key, field)) <= number_of(text) then put(key, field, text) end
 end
 
-local made, wake = {}, false
+local made, topics = {}, {}
 for n, write in ipairs(cjson.decode(ARGV[1])) do
   if each(write.expect, 3, holds) and each(write.expect_rank, 3, ranks)
       and each(write.expect_empty, 1, is_empty) then
@@ -54,10 +54,11 @@ for n, write in ipairs(cjson.decode(ARGV[1])) do
     each(write.rank, 3, rank)
     each(write.rerank, 3, rerank)
     each(write.add, 3, add)
-    made[n], wake = 1, wake or write.wake
+    for _, topic in ipairs(write.topics or NONE) do topics[topic] = true end
+    made[n] = 1
   else
     made[n] = (write.marker and each(write.marker, 3, holds)) and 1 or 0
   end
 end
-if wake then redis.pcall('PUBLISH', ARGV[2], '') end
+for topic in pairs(topics) do redis.pcall('PUBLISH', ARGV[2] .. topic, '') end
 return made

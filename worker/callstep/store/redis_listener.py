@@ -1,0 +1,43 @@
+"""Listens to one topic, as a subscription to a Redis channel."""
+
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import attrs
+import redis
+
+from callstep.store.redis_node import RedisNode
+
+
+@attrs.define
+class RedisListener:
+    _node: Callable[[], RedisNode]  # gives the server that has the store now
+    _topic: str
+    _reaching: Callable[[], AbstractContextManager[None]]  # turns Redis's errors into ours
+    _subscription: Any = None
+
+    def wait(self, seconds: float) -> bool:
+        with self._reaching():
+            try:
+                if self._subscription is None:
+                    node = self._node()
+                    self._subscription = node.client.pubsub()
+                    self._subscription.subscribe(node.prefix + self._topic)
+                # The answer to subscribing counts as a signal: one may have been missed before it.
+                heard = self._subscription.get_message(timeout=seconds) is not None
+                while heard and self._subscription.get_message() is not None:
+                    pass
+            except redis.exceptions.NoPermissionError:  # The caller then finds out by polling.
+                time.sleep(seconds)
+                return False
+            except redis.RedisError:  # In a cluster, another server may have taken over.
+                self.close()
+                raise
+            return heard
+
+    def close(self) -> None:
+        if self._subscription is not None:
+            self._subscription.close()
+        self._subscription = None
