@@ -7,57 +7,50 @@ none of it: every call is one JSON object posted to one URL, over a kept-alive c
 import functools
 import hashlib
 import hmac
-import http.client
 import json
-import os
 import re
-import select
-import ssl
 import time
-from collections import deque
-from contextlib import suppress
-from http.client import HTTPException
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-import attrs
-
 from callstep.aws.clients import session_of
+from callstep.aws.connections import Connections
 
 _CONTENT_TYPE = "application/x-amz-json-1.0"
+_dumps = json.JSONEncoder(separators=(",", ":")).encode
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 
 def call_sqs(client: Any, operation: str, parameters: dict[str, Any]) -> Any:
     """Make one call. It gives the answer and raises the errors as `client` would."""
-    from botocore import xform_name
-    from botocore.awsrequest import AWSPreparedRequest
-    from botocore.exceptions import ClientError, EndpointConnectionError, NoCredentialsError
-    from botocore.parsers import ResponseParserError
+    import botocore.awsrequest  # Not at the top, as it is slow to load.
 
     if (connections := _connections(client)) is None:
-        return getattr(client, xform_name(operation))(**parameters)
+        return getattr(client, botocore.xform_name(operation))(**parameters)
     if (credentials := session_of(client).get_credentials()) is None:
-        raise NoCredentialsError
-    url, body = client.meta.endpoint_url, json.dumps(parameters).encode()
+        raise botocore.exceptions.NoCredentialsError
+    url, body = _with_path(client.meta.endpoint_url), _dumps(parameters).encode()
     keys, region = credentials.get_frozen_credentials(), client.meta.region_name
-    headers = signed_headers(url, operation, body, keys, region, time.time())
-    url = urljoin(url, _host_and_path(url)[1])
-    request: Any = AWSPreparedRequest("POST", url, headers, body, False)  # type: ignore[arg-type]
+    headers: Any = signed_headers(url, operation, body, keys, region, time.time())
+    request: Any = botocore.awsrequest.AWSPreparedRequest("POST", url, headers, body, False)
     # moto's mock, and any hook of the user's, answers here.
     event = f"before-send.sqs.{operation}"
     _, response = client.meta.events.emit_until_response(event, request=request)
     try:
         response = response or connections.post(request.body, request.headers)
-    except (OSError, HTTPException) as error:
-        raise EndpointConnectionError(endpoint_url=f"{url} ({error})") from error
+    except OSError as error:
+        problem = f"{url} ({error})"
+        raise botocore.exceptions.EndpointConnectionError(endpoint_url=problem) from error
     try:
         answer = json.loads(response.content or "{}")
     except ValueError:
         answer = None
     if response.status_code < 300 and isinstance(answer, dict):
         return answer
+    from botocore.exceptions import ClientError
+    from botocore.parsers import ResponseParserError
+
     unlike_sqs = f"{url} answered HTTP {response.status_code}, and not as SQS does."
     if response.status_code < 300:
         raise ResponseParserError(unlike_sqs)
@@ -77,7 +70,7 @@ def call_sqs(client: Any, operation: str, parameters: dict[str, Any]) -> Any:
 
 
 @functools.lru_cache(32)
-def _connections(client: Any) -> "Connections | None":
+def _connections(client: Any) -> Connections | None:
     """Give the client's connections, or None behind a proxy."""
     url = urlsplit(client.meta.endpoint_url)
     is_proxied = url.scheme in getproxies() and not proxy_bypass(url.netloc)
@@ -113,6 +106,11 @@ def signed_headers(
 
 
 @functools.lru_cache(16)
+def _with_path(url: str) -> str:
+    return urljoin(url, _host_and_path(url)[1])
+
+
+@functools.lru_cache(16)
 def _host_and_path(url: str) -> tuple[str, str]:
     parts = urlsplit(url)
     return parts.netloc.removesuffix(_DEFAULT_PORTS.get(parts.scheme, "")), parts.path or "/"
@@ -124,66 +122,3 @@ def signing_key(secret: str, scope: str) -> bytes:
     for part in scope.split("/"):
         key = hmac.digest(key, part.encode(), "sha256")
     return key
-
-
-@attrs.frozen
-class Response:
-    status_code: int
-    headers: Any
-    content: bytes
-
-
-class Connections:
-    """Kept-alive connections to a client's endpoint, with its timeouts. Safe for threads."""
-
-    def __init__(self, client: Any) -> None:
-        from botocore.httpsession import get_cert_path
-
-        self._url, self._config = urlsplit(client.meta.endpoint_url), client.meta.config
-        self._idle: deque[http.client.HTTPConnection] = deque()
-        self._tls = None
-        if self._url.scheme == "https":
-            bundle = session_of(client).get_config_variable("ca_bundle")
-            authorities = bundle or os.getenv("REQUESTS_CA_BUNDLE") or get_cert_path(True)
-            self._tls = ssl.create_default_context(cafile=authorities)
-
-    def post(self, body: bytes, headers: dict[str, str]) -> Response:
-        """Raises OSError or HTTPException."""
-        connection = self._take()
-        try:
-            connection.request("POST", self._url.path or "/", body, headers)
-            answer = connection.getresponse()
-            response = Response(answer.status, answer.headers, answer.read())
-        except BaseException:
-            connection.close()
-            # Whatever broke this one, such as a NAT that forgot it, has likely broken the others.
-            with suppress(IndexError):
-                while True:
-                    self._idle.pop().close()
-            raise
-        if connection.sock:
-            self._idle.append(connection)
-        return response
-
-    def _take(self) -> http.client.HTTPConnection:
-        while True:
-            try:
-                connection = self._idle.pop()
-            except IndexError:
-                return self._connect()
-            # An idle connection has something to read only when the server has closed it.
-            (watch := select.poll()).register(connection.sock, select.POLLIN)
-            if not watch.poll(0):
-                return connection
-            connection.close()
-
-    def _connect(self) -> http.client.HTTPConnection:
-        place, timeout = self._url.netloc, self._config.connect_timeout
-        connection = (
-            http.client.HTTPSConnection(place, timeout=timeout, context=self._tls)
-            if self._tls
-            else http.client.HTTPConnection(place, timeout=timeout)
-        )
-        connection.connect()
-        connection.sock.settimeout(self._config.read_timeout)
-        return connection

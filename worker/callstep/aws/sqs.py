@@ -1,6 +1,7 @@
 """An SQS queue, in batches. Calls go to the configured endpoint, never to the URL's host."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -55,10 +56,7 @@ class Queue:
 
     @property
     def region(self) -> str | None:
-        host = self.url.partition("://")[2].partition("/")[0].partition(":")[0].lower()
-        if host == "queue.amazonaws.com":  # the old name, which other regions put theirs before
-            return "us-east-1"
-        return next((label for label in host.split(".") if REGION.fullmatch(label)), self._made_in)
+        return _region_in(self.url) or self._made_in
 
     def send(self, messages: Sequence[Outgoing]) -> list[CallstepError | None]:
         """Send in as few calls as the limits allow. Gives None for each message that was taken."""
@@ -169,6 +167,14 @@ def list_queues(prefix: str, region: str | None = None) -> list[Queue]:
 def is_missing(error: CallstepError | None) -> bool:
     """Whether SQS said that the queue does not exist."""
     return isinstance(error, Refused) and error.code.endswith(_MISSING)
+
+
+@lru_cache(1000)
+def _region_in(url: str) -> str | None:
+    host = url.partition("://")[2].partition("/")[0].partition(":")[0].lower()
+    if host == "queue.amazonaws.com":  # the old name, which other regions put theirs before
+        return "us-east-1"
+    return next((label for label in host.split(".") if REGION.fullmatch(label)), None)
 
 
 def _packed(messages: Sequence[Outgoing]) -> Iterator[list[Outgoing]]:

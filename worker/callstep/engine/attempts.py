@@ -226,7 +226,7 @@ def fail(
 def request_address(record: StepRecord, step: PlannedStep, attempt: Attempt) -> Address | None:
     """Give the place of an attempt's request in the outbox, or None if it sends none."""
     channel = step.kind.channel
-    return Address.of(Channel(channel), record.target or "", _task_id(attempt)) if channel else None
+    return Address.of(channel, record.target or "", _task_id(attempt)) if channel else None
 
 
 def _backoff(tx: Transaction, record: StepRecord, step: PlannedStep, names: set[str]) -> int | None:

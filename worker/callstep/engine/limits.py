@@ -6,7 +6,7 @@ then fires the claimant's timer. A place is given back by the commit that drops 
 
 from enum import StrEnum
 
-import attrs
+from msgspec.structs import replace
 
 from callstep.engine.records import ExecutionStatus, Place, StepRecord, StepStatus, WaitReason
 from callstep.engine.transaction import Transaction
@@ -37,7 +37,7 @@ def take_place(tx: Transaction, record: StepRecord, pool: str) -> bool:
             record.status = StepStatus.STARTING
         tx.note(record, "queued", f"For a place in pool '{pool}'.")
     elif tx.state.is_granted(record.place.limit, record.name):
-        tx.save(record).place = attrs.evolve(record.place, held=True)
+        tx.save(record).place = replace(record.place, held=True)
     return record.place is not None and record.place.held
 
 
@@ -47,7 +47,7 @@ def queue_execution(tx: Transaction) -> None:
     if execution.is_queued:
         if not tx.state.is_granted(places[-1].limit, ""):
             return
-        places[-1], tx.change.head = attrs.evolve(places[-1], held=True), True
+        places[-1], tx.change.head = replace(places[-1], held=True), True
         if len(places) == len(execution.limits):
             tx.note_execution("admitted", "Its turn has come.")
     elif execution.limits:

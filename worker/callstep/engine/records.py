@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 import attrs
+import msgspec
 
 from callstep.messages import ReplyStatus
 
@@ -94,9 +95,15 @@ class Work(NamedTuple):
     number: int = 0  # as its kind says
 
 
-@attrs.define
-class Attempt:
-    token: str = attrs.field(repr=False)  # what its reply must carry
+class _Record(msgspec.Struct, omit_defaults=True):
+    """The base of the records that every commit writes. msgspec turns them into JSON's types.
+
+    Each record gets an empty list or dict of its own for such a default.
+    """
+
+
+class Attempt(_Record):
+    token: str  # what its reply must carry
     started_at: int  # when its request was committed
     ended_at: int | None = None  # None while it is open
     outcome: Outcome | None = None  # None while it is open
@@ -113,9 +120,13 @@ class Attempt:
     is_large: bool = False  # whether its arguments go through the artifact root
     read_by: int | None = None  # no timeout falls before this, as its stored outputs are being read
     # The runs of its job, oldest first: by id, whether each said that it had ended.
-    deliveries: dict[str, bool] = attrs.Factory(dict)
+    deliveries: dict[str, bool] = {}
     returned: str | None = None  # why its request is back on the queue, while it is
     reference: str | None = None  # of deferred work that its handler can cancel
+
+    def __repr__(self) -> str:
+        """Leave out the token, which must not reach a log."""
+        return f"Attempt(started_at={self.started_at}, outcome={self.outcome})"
 
     @property
     def promises_heartbeats(self) -> bool:
@@ -123,8 +134,7 @@ class Attempt:
         return not next(reversed(self.deliveries.values()), True)
 
 
-@attrs.define
-class Slots:
+class Slots(_Record):
     """Counts running steps against a cap. Those that wait form a list through `next_in_line`."""
 
     running: int = 0  # how many steps hold a slot
@@ -135,8 +145,7 @@ class Slots:
         return cap is None or self.running < cap
 
 
-@attrs.frozen
-class Place:
+class Place(msgspec.Struct, frozen=True, omit_defaults=True):
     """A claim on one of the places of a limit that executions share, such as a pool."""
 
     limit: str  # its name; see `engine/limits.py`
@@ -144,14 +153,13 @@ class Place:
     held: bool = False  # False while it waits in line
 
 
-@attrs.define
-class Loop:
+class Loop(_Record):
     """How far a ForEach has come."""
 
     items: int  # how many it has
     opened: int = 0  # how many have been started
-    ended: dict[str, int] = attrs.Factory(dict)  # children, by status
-    slots: Slots = attrs.Factory(Slots)  # its children, against MaxConcurrency
+    ended: dict[str, int] = {}  # children, by status
+    slots: Slots = msgspec.field(default_factory=Slots)  # its children, against MaxConcurrency
     best: tuple[int, Any] | None = None  # the selector's index and value so far
     failure: str | None = None  # the first failure among its children that cannot be tolerated
     # These three are kept only if it tolerates failures.
@@ -166,8 +174,7 @@ class Loop:
         return index < self.opened or is_valid
 
 
-@attrs.define
-class StepRecord:
+class StepRecord(_Record):
     """The state of one step. A step that nothing has touched yet has no record."""
 
     name: str  # with its item's index, if it is a ForEach child
@@ -179,7 +186,7 @@ class StepRecord:
     target: str | None = None  # the queue, function or task that it calls
     arguments: Mapping[str, Any] | None = None  # its resolved inputs
     outputs: Mapping[str, Any] | None = None  # cast to their types
-    attempts: list[Attempt] = attrs.Factory(list)  # oldest first, after the archived ones
+    attempts: list[Attempt] = []  # oldest first, after the archived ones
     archived_attempts: int = 0  # how many the store keeps apart from this record
     archive_pages: int = 0  # in how many pages it keeps them, with the history of their time
     first_attempt_at: int | None = None  # since the execution was last retried, for retry policies
@@ -201,7 +208,7 @@ class StepRecord:
     # In the first child of an unfinished item, if failures are tolerated: its children, by status.
     item_ended: dict[str, int] | None = None
     loop: Loop | None = None  # set for a ForEach that has its items
-    history: list[HistoryEntry] = attrs.Factory(list)  # oldest first
+    history: list[HistoryEntry] = []  # oldest first
 
     @property
     def attempt_count(self) -> int:
@@ -213,11 +220,11 @@ class StepRecord:
         return self.attempts[-1] if self.attempts and self.attempts[-1].outcome is None else None
 
 
-@attrs.define(kw_only=True)
-class ExecutionRecord:
+class ExecutionRecord(_Record, kw_only=True):
     """The head of an execution. Every commit rewrites it, so it holds none of the data."""
 
-    format: int = attrs.field(default=FORMAT, metadata=ALWAYS_STORED)  # older releases refuse it
+    # Older releases refuse it. As the result of a factory, it is stored though it is the default.
+    format: int = msgspec.field(default_factory=lambda: FORMAT)
     id: str  # the last part of its ARN
     pipeline: str  # the name of its pipeline
     pipeline_arn: str  # the first part of its ARN
@@ -237,21 +244,21 @@ class ExecutionRecord:
     job_routes: dict[str, str] | None = None  # its job queues, by patterns of instance types
     source_arn: str | None = None  # the execution that a selective one reads from
     selected: list[str] | None = None  # the steps of a selective execution
-    request_tokens: list[str] = attrs.Factory(list)  # of the latest stops and retries
+    request_tokens: list[str] = []  # of the latest stops and retries
     retries: int = 0  # how often it was retried
     schedule: str | None = None  # the name of the schedule that started it
     scheduled_time: str | None = None  # the due time that it stands for, in the schedule's zone
     source_started_at: int | None = None  # in a rerun: the start of the first of its sources
-    limits: list[str] = attrs.Factory(list)  # in which it needs a place to run, in this order
-    places: list[Place] = attrs.Factory(list)  # in the first of those; only the last may wait
+    limits: list[str] = []  # in which it needs a place to run, in this order
+    places: list[Place] = []  # in the first of those; only the last may wait
 
     unsettled: int = 0  # how many main steps, or after them on-failure steps, have not settled
-    slots: Slots = attrs.Factory(Slots)  # its running steps, against `max_parallel`
+    slots: Slots = msgspec.field(default_factory=Slots)  # its running steps, against `max_parallel`
     halted_by: str | None = None  # the Fail step that ran
     first_failed: str | None = None  # the name of a step
     first_stopped: str | None = None  # the name of a step
     unhandled_count: int = 0  # how many failures have set off no step
-    unhandled: list[str] = attrs.Factory(list)  # the first few of those
+    unhandled: list[str] = []  # the first few of those
     # Set once the main steps have settled, if the plan has on-failure steps.
     ending: ExecutionStatus | None = None  # the status that it ends with, whatever happens now
     failed_step: str | None = None  # the step that `reason` names
@@ -260,7 +267,7 @@ class ExecutionRecord:
     stop_grace: int = 0  # how long handlers have to answer the latest stop
     backlog_start: int = 0  # the first page of the work that commits have left for later
     backlog_end: int = 0  # the page after the last
-    history: list[HistoryEntry] = attrs.Factory(list)  # oldest first
+    history: list[HistoryEntry] = []  # oldest first
 
     @property
     def has_backlog(self) -> bool:

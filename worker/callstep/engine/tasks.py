@@ -1,7 +1,8 @@
 """What the engine asks the outside world to do. A task stays in the outbox until it is done."""
 
 from enum import StrEnum
-from typing import ClassVar
+from functools import lru_cache
+from typing import ClassVar, NamedTuple
 
 import attrs
 
@@ -18,18 +19,24 @@ class Channel(StrEnum):
     ARTIFACTS = "artifacts"
 
 
-@attrs.frozen
-class Address:
+class Address(NamedTuple):
     """Where a task waits in the outbox."""
 
     lane: str  # one for each queue, function and other channel, so that none holds up another
-    id: str = attrs.field(repr=False)  # the task's; it may hold a token
+    id: str  # the task's; it may hold a token
+
+    def __repr__(self) -> str:
+        return f"Address({self.lane!r})"
 
     @classmethod
-    def of(cls, channel: Channel, target: str, id: str) -> "Address":
-        target = target.encode(errors="backslashreplace").decode()  # It may come from a reply.
-        has_own_lane = channel in (Channel.SQS, Channel.LAMBDA)
-        return cls(f"{channel}:{target}" if has_own_lane else channel.value, id)
+    def of(cls, channel: str, target: str, id: str) -> "Address":
+        return cls(_lane(channel, target), id)
+
+
+@lru_cache(1000)
+def _lane(channel: str, target: str) -> str:
+    target = target.encode(errors="backslashreplace").decode()  # It may come from a reply.
+    return f"{channel}:{target}" if channel in (Channel.SQS, Channel.LAMBDA) else str(channel)
 
 
 @attrs.frozen(kw_only=True)

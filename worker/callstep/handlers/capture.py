@@ -62,7 +62,9 @@ def replaced_streams() -> Iterator[None]:
         _users.add(user := object())
         for name in ("stdout", "stderr"):
             if (stream := getattr(sys, name)) is not None and not isinstance(stream, _Tee):
-                setattr(sys, name, _tees.setdefault((id(stream), name), _Tee(stream, name)))
+                if (key := (id(stream), name)) not in _tees:
+                    _tees[key] = _Tee(stream, name)
+                setattr(sys, name, _tees[key])
     try:
         yield
     finally:

@@ -1,14 +1,16 @@
 """Records as stored JSON. A field that has its default is left out."""
 
+import inspect
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from itertools import compress
 from operator import attrgetter, ne
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import attrs
+import msgspec
 
 from callstep.engine import events, tasks
 from callstep.engine.records import (
@@ -51,14 +53,18 @@ def _shape(cls: Any) -> tuple[list[str], list[Any], Any]:
 
 
 def _fields(record: Any) -> Any:
+    if isinstance(record, msgspec.Struct):
+        return msgspec.to_builtins(record, enc_hook=_fields)
     if record.__class__ is StoredMapping:
         return record.reference
+    if isinstance(record, float | str):  # msgspec asks about their subclasses.
+        return float(record) if isinstance(record, float) else str(record)
     names, defaults, values_of = _shape(record.__class__)
-    # This is the hottest loop of a commit, so it is left to C.
     values = values_of(record)
     return dict(compress(zip(names, values, strict=True), map(ne, values, defaults)))
 
 
+# Not msgspec's own JSON, which refuses the lone surrogates that a reply may hold.
 encode = json.JSONEncoder(separators=(",", ":"), default=_fields, check_circular=False).encode
 decode = json.JSONDecoder().decode
 
@@ -76,7 +82,7 @@ def build(
     try:
         return cls(**fields)
     except TypeError:
-        unknown = fields.keys() - attrs.fields_dict(cast(Any, cls))
+        unknown = fields.keys() - inspect.signature(cls).parameters.keys()
         if strict and unknown:
             raise ValueError(f"it has the unknown field '{min(unknown)}'") from None
         return cls(**{name: value for name, value in fields.items() if name not in unknown})

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import attrs
+from msgspec.structs import replace
 
 from callstep.engine.limits import LimitKind, owner_of
 from callstep.engine.records import Place
@@ -138,7 +139,7 @@ class LimitStore:
         joined = set[str]()
         for claimant, before, after in changes:
             for place in (it for it in before if it not in after):
-                if attrs.evolve(place, held=True) not in after:
+                if replace(place, held=True) not in after:
                     leave(write, place.limit, claimant)
                     write.wake = True
                 if not place.held:

@@ -1,7 +1,7 @@
 """One execution as it was read, and the guarded write that changes it."""
 
 from collections.abc import Collection, Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import attrs
@@ -183,8 +183,9 @@ class Snapshot:
         for name, record in change.steps.items():
             if record.place or name in before:
                 claims[name] = [record.place] if record.place else []
-        changes = [(self._member(it), before.get(it, []), claims[it]) for it in claims]
-        self._limits.move(write, changes, now)
+        if moved := [name for name, places in claims.items() if places != before.get(name, [])]:
+            changes = [(self._member(it), before.get(it, []), claims[it]) for it in moved]
+            self._limits.move(write, changes, now)
         if execution.status.ended:  # It may have begun before its pipeline had a limit.
             look_again(write, LimitKind.PIPELINE.of(execution.pipeline))
 
@@ -212,6 +213,8 @@ class Snapshot:
 
     def _rerank(self, write: Write, member: str, after: Ranks, now: int) -> None:
         before = self._ranks.get(member, {})
+        if before == after and keys.TIMERS not in after and keys.CONTINUATIONS not in after:
+            return
         write.unrank += [(index, member) for index in before if index not in after]
         for index, rank in after.items():
             # What is due at once may be so again in the same millisecond, while it is leased.
@@ -235,12 +238,13 @@ def archive_fields(record: StepRecord) -> list[str]:
     return [f"{keys.ARCHIVE}{record.name}:{page}" for page in range(record.archive_pages)]
 
 
+@lru_cache(1000)
+def _listings(pipeline: str, status: ExecutionStatus) -> list[str]:
+    return [keys.started(name, it) for name in (None, pipeline) for it in (None, status)]
+
+
 def execution_ranks(execution: ExecutionRecord) -> Ranks:
-    ranks = {
-        keys.started(pipeline, status): execution.created_at
-        for pipeline in (None, execution.pipeline)
-        for status in (None, execution.status)
-    }
+    ranks = dict.fromkeys(_listings(execution.pipeline, execution.status), execution.created_at)
     if execution.is_queued:
         return ranks
     if not execution.status.ended:  # Always, so that a limit which is set later counts it.
