@@ -14,7 +14,9 @@ from callstep.aws.sqs import Queue
 
 
 @contextmanager
-def empty_sqs(certificate=None):
+def empty_sqs(
+    certificate=None, answer=b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}", close=False
+):
     """Gives the port, and each call that came with its connection."""
     calls = []
 
@@ -24,7 +26,8 @@ def empty_sqs(certificate=None):
         def do_POST(self):
             self.rfile.read(int(self.headers["Content-Length"]))
             calls.append((self.path, self.connection))
-            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}")
+            self.wfile.write(answer)
+            self.close_connection = close
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Answer) as server:
         if certificate:
@@ -74,3 +77,32 @@ def test_proxy_of_the_environment_is_used(monkeypatch):
         monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:11")
         assert Queue("q").receive() == []
     assert calls[0][0] == "http://127.0.0.1:11/"
+
+
+TAGS = b'{"Tags":{"a":"b"}}'
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n12\r\n" + TAGS + b"\r\n0\r\n\r\n",
+        b"HTTP/1.0 200 OK\r\n\r\n" + TAGS,
+        b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 18\r\n\r\n" + TAGS,
+    ],
+    ids=["chunked", "until closed", "after a 100"],
+)
+def test_an_answer_is_read_however_its_end_is_marked(monkeypatch, answer):
+    with empty_sqs(answer=answer, close=True) as (port, _):
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+        assert Queue("q").tags() == {"a": "b"}
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [b"", b"HTTP/1.1 200 OK\r\nContent-Length: 18\r\n\r\n", b"HTTP/1.1 200", b"-ERR unknown\r\n"],
+)
+def test_an_answer_that_is_cut_short_or_not_http_is_an_outage_and_no_success(monkeypatch, answer):
+    with empty_sqs(answer=answer, close=True) as (port, _):
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+        with pytest.raises(Unreachable):
+            Queue("q").tags()

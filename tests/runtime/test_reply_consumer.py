@@ -1,9 +1,14 @@
 import json
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from callstep import CallbackStep, Unreachable
 from callstep.engine import replies
+from callstep.messages import pack_replies
+from callstep.runtime import queue_owners
+from callstep.store import open_store
 from tests.support.rounds import consume
 
 TOKEN = "0123456789"
@@ -106,3 +111,30 @@ def test_output_that_is_no_valid_queue_name_does_not_poison_its_batch(harness):
     execution = harness.start(first, CallbackStep("second", first.properties.Outputs["queue"]))
     consume(harness.committer, [harness.success(execution, "first", queue="\ud800")], list)
     assert harness.step(execution, "second").target == "\ud800"
+
+
+def test_each_line_of_a_packed_message_counts_as_a_reply_of_its_own(harness, store):
+    first, second, deleted = harness.start(), harness.start(), []
+    lines = [harness.success(first, n=1).body, "not JSON", harness.success(second, n=2).body]
+    packed = harness.message(pack_replies(lines) + "\n")
+    for _ in range(2):
+        consume(harness.committer, [packed], deleted.extend)
+    assert [harness.step(id).outputs for id in (first, second)] == [{"n": 1}, {"n": 2}]
+    assert [(it.id, it.body) for it in store.dead_letters.newest(10)] == [("m.2", "not JSON")]
+    assert deleted == [packed] * 2
+
+
+def test_a_packed_message_with_a_reply_that_may_be_another_stores_stays_on_the_queue(
+    harness, store
+):
+    execution, deleted = harness.start(), []
+    lines = [harness.success(execution, n=1).body, f'{{"token":"{TOKEN}","status":"Failed"}}']
+    queue = SimpleNamespace(tags=dict, tag=(tags := {}).__setitem__)
+    with closing(open_store("sqlite:///:memory:")) as other:
+        queue_owners.tag_queue(queue, other, harness.now)
+    consume(harness.committer, [harness.message(pack_replies(lines))], deleted.extend, tags)
+    assert (harness.step(execution).outputs, deleted, store.dead_letters.count()) == (
+        {"n": 1},
+        [],
+        0,
+    )
