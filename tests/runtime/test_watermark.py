@@ -118,3 +118,23 @@ def test_replies_that_were_given_up_may_be_in_a_later_receive_whose_answer_is_lo
     progress.polled(19_000, 20_000, None)
     progress.hear_from([])
     assert progress.read_to == 8000
+
+
+def test_stray_errors_after_a_dropped_batch_do_not_prevent_timeouts():
+    progress = ReadProgress()
+    progress.lost(now=500, oldest=0)
+    for now in range(1000, 100_000, 2000):
+        progress.lost(now)
+        progress.polled(now + 500, now + 1500, None)
+        progress.hear_from([])
+    assert 88_000 < progress.read_to < 92_000
+
+
+def test_a_dropped_batch_counts_through_an_outage_of_any_length():
+    progress = ReadProgress()
+    progress.polled(9000, 10_000, None)
+    for now in range(10_000, 600_001, 1000):
+        progress.lost(now, *([8000] if now == 10_000 else []))
+    progress.polled(601_000, 602_000, None)
+    progress.hear_from([])
+    assert progress.read_to == 8000

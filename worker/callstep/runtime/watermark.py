@@ -7,11 +7,14 @@ import attrs
 from callstep.core.committer import LEASE
 from callstep.store.backend import FAR
 from callstep.store.workers import WorkerReport
-from callstep.times import SECOND
+from callstep.times import MINUTE, SECOND
 
 # After this, what a silent worker had received is visible again.
 _HANDBACK = LEASE + 3 * SECOND
 _WINDOW = 2 * SECOND
+# Replies that were given up count as received once the queue has been read for this much longer.
+# Without a limit, one failed receive in every few seconds would hold back all timeouts for ever.
+_LONGEST_DOUBT = MINUTE
 
 
 @attrs.define
@@ -22,7 +25,7 @@ class ReadProgress:
     # For each receive that was lost: until when it may hide replies, by the earliest of those.
     _hidden: dict[int, int] = attrs.Factory(dict)
     _passed: dict[int, int] = attrs.Factory(dict)  # by the same: the first reading after that
-    _certain: set[int] = attrs.Factory(set)  # those of them that are known to have had replies
+    _given_up: dict[int, int] = attrs.Factory(dict)  # by the same: when, if it surely had replies
     _window_start: int | None = None  # when it began to watch a busy queue
     _window_oldest: int = FAR  # the earliest reply seen since then
 
@@ -49,11 +52,14 @@ class ReadProgress:
         """Note that replies, sent from `oldest` on if that is known, may be hidden for a while."""
         earliest = min(self._seen_to, oldest)
         # A receive whose answer is lost may have had the replies that were given up before.
-        for sent in {earliest, *(self._certain if oldest == FAR else ())}:
+        doubted = [
+            sent for sent, at in self._given_up.items() if self._seen_to < at + _LONGEST_DOUBT
+        ]
+        for sent in {earliest, *(doubted if oldest == FAR else ())}:
             self._hidden[sent] = now + _HANDBACK
             self._passed.pop(sent, None)
         if oldest != FAR:
-            self._certain.add(earliest)
+            self._given_up[earliest] = now
         self._window_start, self._window_oldest = None, FAR
 
     @property
@@ -69,7 +75,7 @@ class ReadProgress:
             silent_until = min((end for end in ends if end > self._hidden[sent]), default=None)
             if silent_until is None:
                 del self._hidden[sent], self._passed[sent]
-                self._certain.discard(sent)
+                self._given_up.pop(sent, None)
             elif self._seen_to > silent_until:  # What that one took is back, and read again.
                 self._hidden[sent], self._passed[sent] = silent_until, self._seen_to
 
