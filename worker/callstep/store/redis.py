@@ -1,6 +1,7 @@
 """The Redis backend, for production and many workers."""
 
 import json
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -82,6 +83,8 @@ class RedisBackend:
             self._finder.given.register_script,
             [write, write.replace("#!lua", _EVEN_IF_FULL, 1), claim],
         )
+        # A subscription keeps its connection. If waiters took them all, none could read the end.
+        self._subscriptions = threading.Semaphore(pool.max_connections // 4)
         self._sync_deferred = False
         self._last_seen: tuple[float, Persistence] | None = None
 
@@ -217,8 +220,8 @@ class RedisBackend:
         with self._reaching():
             return list(self._claim([self._prefix + index], [due, until, limit], self._redis))
 
-    def listen(self, topic: str) -> "RedisListener":
-        return RedisListener(lambda: self._node, topic, self._reaching)
+    def listen(self, topic: str) -> RedisListener:
+        return RedisListener(lambda: self._node, topic, self._reaching, self._subscriptions)
 
     def risks(self) -> list[Risk]:
         return self._persistence().risks(self._durable)

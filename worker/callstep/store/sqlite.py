@@ -151,7 +151,7 @@ class SqliteBackend:
             database.executemany(_CHANGES["rerank"], [(index, each, until) for each in members])
         return members
 
-    def listen(self, topic: str) -> "SqliteListener":
+    def listen(self, topic: str) -> SqliteListener:
         # This changes whenever another connection has committed, on whatever topic.
         listener = SqliteListener(topic, lambda: self._rows("PRAGMA data_version"))
         with self._lock:
