@@ -128,6 +128,10 @@ class Attempt(_Record):
         """Leave out the token, which must not reach a log."""
         return f"Attempt(started_at={self.started_at}, outcome={self.outcome})"
 
+    def __rich_repr__(self) -> list[tuple[str, Any]]:
+        """Do the same for rich, to which msgspec would give every field."""
+        return [("started_at", self.started_at), ("outcome", self.outcome)]
+
     @property
     def promises_heartbeats(self) -> bool:
         """Whether a process has the job that sends heartbeats even if the step asks for none."""

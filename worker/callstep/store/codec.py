@@ -57,8 +57,8 @@ def _fields(record: Any) -> Any:
         return msgspec.to_builtins(record, enc_hook=_fields)
     if record.__class__ is StoredMapping:
         return record.reference
-    if isinstance(record, float | str):  # msgspec asks about their subclasses.
-        return float(record) if isinstance(record, float) else str(record)
+    if isinstance(record, float | int | str):  # msgspec asks about their subclasses.
+        return decode(encode(record))
     names, defaults, values_of = _shape(record.__class__)
     values = values_of(record)
     return dict(compress(zip(names, values, strict=True), map(ne, values, defaults)))
