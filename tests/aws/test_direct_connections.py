@@ -106,3 +106,10 @@ def test_an_answer_that_is_cut_short_or_not_http_is_an_outage_and_no_success(mon
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
         with pytest.raises(Unreachable):
             Queue("q").tags()
+
+
+@pytest.mark.parametrize("port", ["abc", "99999"])
+def test_an_endpoint_with_an_impossible_port_is_an_outage_that_names_it(monkeypatch, port):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+    with pytest.raises(Unreachable, match=r"AWS configuration: Port"):
+        Queue("q").tags()

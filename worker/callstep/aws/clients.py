@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 from callstep.errors import CallstepError, Unreachable
@@ -156,6 +157,7 @@ def _make(service: str, region: str | None) -> Any:
     session: Any = boto3.session.Session(botocore_session=(core := get_session()))
     try:
         made = session.client(service, region_name=region or default_region(), config=config)
+        _ = urlsplit(made.meta.endpoint_url).port  # botocore checks only the host.
     except ValueError as error:  # An endpoint or a region that is not well formed.
         raise Unreachable(f"Cannot use the AWS configuration: {error}") from error
     _sessions[made] = core
