@@ -88,6 +88,20 @@ def test_a_failure_carries_its_traceback_with_its_causes(run):
     assert trace.index("KeyError: 'price'") < trace.index("ValueError: no price")
 
 
+def test_a_traceback_begins_in_the_handler(run):
+    def plain():
+        json.loads("{")
+
+    async def awaited():
+        plain()
+
+    for function in (plain, awaited):
+        heading, first, *rest = run(function).traceback.splitlines()
+        assert heading == "Traceback (most recent call last):"
+        assert first.endswith(f", in {function.__name__}")
+        assert any("decoder.py" in line for line in rest)
+
+
 def test_an_enormous_message_is_cut_and_keeps_its_place(run):
     def fail():
         raise ValueError("\ud800" * 2_000_000)

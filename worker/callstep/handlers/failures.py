@@ -3,6 +3,7 @@
 import sysconfig
 import traceback
 from pathlib import Path
+from types import TracebackType
 
 from callstep import jsontext
 from callstep.errors import CallstepError
@@ -34,12 +35,21 @@ def reason_for(error: BaseException) -> str:
 
 def traceback_of(error: BaseException, token: str) -> str:
     """Give the traceback with its causes. Only an enormous one loses its middle."""
-    whole = text = masked("".join(traceback.format_exception(error)), token)
+    lines = traceback.format_exception(type(error), error, _from_the_handler(error.__traceback__))
+    whole = text = masked("".join(lines), token)
     kept = _LONGEST_TRACEBACK
     while len(text) > _LONGEST_TRACEBACK or len(jsontext.dumps(text)) > _LONGEST_TRACEBACK:
         kept = min(kept, len(whole)) * 2 // 5
         text = f"{whole[:kept]}\n[{len(whole) - 2 * kept:,} characters left out]\n{whole[-kept:]}"
     return text
+
+
+def _from_the_handler(whole: TracebackType | None) -> TracebackType | None:
+    """Skip the frames that call a handler, unless the exception began in one of them."""
+    rest = whole
+    while rest and Path(rest.tb_frame.f_code.co_filename).parent == Path(__file__).parent:
+        rest = rest.tb_next
+    return rest or whole
 
 
 def described(error: BaseException) -> str:
