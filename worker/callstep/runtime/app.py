@@ -118,7 +118,7 @@ def worker_app() -> Any:
         os._exit(1)
 
     def leave_soon(status: int) -> None:
-        # Celery would wait for its pool, where a Lambda call may take 15 minutes, or for a broker
+        # Celery would wait for its pool, where a Lambda call may take 30 minutes, or for a broker
         # that is down. All that is under way is leased, so leaving loses nothing.
         deadline = threading.Timer(_EXIT_SECONDS, os._exit, [status])
         deadline.daemon = True

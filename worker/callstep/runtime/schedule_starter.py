@@ -11,7 +11,7 @@ import attrs
 
 from callstep import logs
 from callstep.core.committer import LEASE, Committer
-from callstep.core.executions import Executions, StartOptions
+from callstep.core.executions import MOST_STARTS, Executions, StartOptions
 from callstep.core.notifications import schedule_failed, schedule_missed
 from callstep.core.schedule_changes import next_due
 from callstep.core.schedules import scheduled_id
@@ -52,15 +52,14 @@ def _try(committer: Committer, pipeline: str, name: str) -> bool:
         return store.backend.write([schedules.change(Write(), record, record)])[0]
     later = record.schedule.due_times(record.next_due, record.origin)
     *passed, due = [record.next_due, *takewhile(now.__ge__, later)]
-    ids = {scheduled_id(record, moment): moment for moment in [*passed[-1000:], due]}
+    ids = {scheduled_id(record, moment): moment for moment in [*passed[-MOST_STARTS:], due]}
     backfilled = {ids[id] for id in store.executions.existing(list(ids))}
     turn = _Turn(record, attrs.evolve(record, last_due=due, next_due=next_due(record, due)))
     turn.miss([moment for moment in passed if moment not in backfilled], MissReason.DOWNTIME)
-    if due in backfilled:
-        pass
-    elif record.schedule.overlap is Overlap.SKIP and _is_running(committer, record):
+    is_wanted, may_overlap = due not in backfilled, record.schedule.overlap is not Overlap.SKIP
+    if is_wanted and not may_overlap and _is_running(committer, record):
         turn.miss([due], MissReason.OVERLAP)
-    else:
+    elif is_wanted:
         try:
             return turn.logged(_start(committer, turn, due))
         except Unreachable:
