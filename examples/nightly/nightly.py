@@ -55,6 +55,7 @@ class Comparison(NamedTuple):
     better: bool
     summary: str
     challenger: Model
+    error: float  # the challenger's, in °C. The pipeline's page charts it.
 
 
 class Deployed(NamedTuple):
@@ -88,12 +89,15 @@ def compare(
     ours = weather.error(challenger, rows, skip=0, days=HELD_OUT)
     summary = f"Error on the {HELD_OUT} days before {day}: challenger {ours:.2f} °C"
     if champion is None:
-        return Comparison(True, f"{summary}; there is no champion yet.", challenger)
+        return Comparison(True, f"{summary}; there is no champion yet.", challenger, ours)
     if champion.trained_through > challenger.trained_through:
         # A backfill. The champion may have been trained on this night's held-out days.
-        return Comparison(False, f"{summary}; the champion is from a later night.", challenger)
+        return Comparison(
+            False, f"{summary}; the champion is from a later night.", challenger, ours
+        )
     theirs = weather.error(champion, rows, skip=0, days=HELD_OUT)
-    return Comparison(theirs - ours > min_gain, f"{summary}, champion {theirs:.2f} °C.", challenger)
+    summary += f", champion {theirs:.2f} °C."
+    return Comparison(theirs - ours > min_gain, summary, challenger, ours)
 
 
 @handler(queue=QUEUE)

@@ -171,6 +171,8 @@ def test_a_backfill_runs_missed_nights_on_their_own_data_and_keeps_a_newer_champ
         trained = [it["compare"].outputs["challenger"]["trained_through"] for it in results]
         assert trained == ["2015-02-06", "2015-02-07", "2015-02-08", "2015-02-09"]
         assert all("from a later night" in it["compare"].outputs["summary"] for it in results)
+        for outputs in (it["compare"].outputs for it in results):
+            assert f"challenger {outputs['error']:.2f} °C" in outputs["summary"]
         assert in_service() == champion
         assert Client().backfill("nightly", "2015-03-07", "2015-03-11") == []
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect
 
-from callstep import ApprovalStep, Pipeline, StepRetryPolicy
+from callstep import ApprovalStep, Pipeline, PipelineSchedule, StepRetryPolicy
 from callstep.core.committer import Committer
 from callstep.server import create_app
 from callstep.settings import Settings
@@ -212,6 +212,20 @@ def test_a_live_page_says_when_the_store_is_down_and_recovers(own_redis, visit):
     expect(tab.locator("h1")).to_have_text("The store is not answering")
     own_redis.start()
     expect(box(tab, "s0")).to_be_visible()
+
+
+def test_a_pipelines_scheduled_executions_stay_inside_their_card(stage, visit):
+    schedule = PipelineSchedule(cron="30 2 * * *", timezone="America/Los_Angeles")
+    stage.store(Pipeline("nightly", steps=[call("a")], schedules=[schedule]))
+    stage.wait(24 * 60 * MINUTE)
+    [execution] = stage.committer.store.executions.scan()
+    stage.wait(70 * MINUTE)
+    stage.reply(execution.id, "a")
+    tab = visit(stage, "/pipelines/nightly")
+    for width in (1280, 1101, 1000):
+        tab.set_viewport_size({"width": width, "height": 900})
+        spare = "table => table.parentNode.clientWidth - table.offsetWidth"
+        assert tab.locator(".split .rows").evaluate(spare) >= 0, width
 
 
 def test_no_page_is_wider_than_a_phone_and_no_name_leaves_its_box(stage, visit):

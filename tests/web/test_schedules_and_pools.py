@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from callstep import ParameterString, Pipeline, PipelineSchedule
-from callstep.core.executions import Executions
+from callstep import ForEachStep, ParameterString, Pipeline, PipelineSchedule
+from callstep.core.executions import Executions, execution_id
 from callstep.core.pools import Pools
 from callstep.core.schedules import Schedules
 from callstep.server import create_app
@@ -234,6 +234,51 @@ def test_a_waiting_step_links_to_the_holders_and_starts_when_its_pool_grows(stag
     seen = metrics(guest)
     figures = [seen[f'callstep_pool_{it}{{pool="gpu"}}'] for it in ("size", "held", "waiting")]
     assert figures == ["3.0", "2.0", "0.0"]
+
+
+def test_a_foreach_and_its_execution_say_that_its_children_wait_for_a_pool(stage, guest):
+    Pools(stage.committer).set("gpu", 12)
+    sweep = ForEachStep("sweep", list(range(13)), for_each_body=[call("fit", pool="gpu")])
+    id = stage.start(Pipeline("tune", steps=[sweep]))
+    paths = (f"/executions/{id}", f"/executions/{id}/steps/sweep")
+    for page in map(guest.open, paths):
+        assert "A step waits for a place in pool 'gpu', which has 12. Held by" in page.text
+        assert "/pools#pool-gpu" in page.links()
+    stage.reply(id, "fit-0"), stage.wait(0)
+    assert not any("/pools#pool-gpu" in guest.open(path).links() for path in paths)
+
+
+def backfilled(stage, first, last):
+    schedules = Schedules(stage.committer)
+    arns = schedules.backfill(schedules.plan_backfill("ranker", None, first, last))
+    stage.wait(0)
+    return [execution_id(arn) for arn in arns]
+
+
+def test_a_backfill_is_listed_by_due_time_on_every_page_of_the_list(stage, guest):
+    stage.store(ranker())
+    newest = [f"/executions/{id}" for id in backfilled(stage, "2026-09-01", "2026-12-31")][::-1]
+    pages = [guest.open("/executions")]
+    while older := pages[-1].links(rel="next"):
+        pages.append(guest.open(older[0]))
+    assert [it for page in pages for it in page.links("/executions/")] == newest
+    back = guest.open(pages[2].links(rel="prev")[0])
+    assert back.links("/executions/") == pages[1].links("/executions/")
+    assert guest.open("/pipelines/ranker").links("/executions/") == newest[:8]
+    assert guest.open("/executions?id=latest").path.rstrip("?") == newest[0]
+
+
+def test_the_chart_places_nights_by_due_time_however_many_are_queued(stage, guest):
+    stage.store(ranker())
+    ended = []
+    for first, last in (("2026-12-20", "2026-12-25"), ("2026-12-01", "2026-12-06")):
+        ended[:0] = ids = backfilled(stage, first, last)
+        for id in ids:
+            stage.reply(id, "train"), stage.wait(1000)
+    backfilled(stage, "2026-01-01", "2026-06-30")
+    page = guest.open("/pipelines/ranker")
+    assert page.links(tabindex="-1") == [f"/executions/{id}" for id in ended]
+    assert "Succeeded, due 2026-12-01 01:00 UTC" in page.text
 
 
 def test_only_an_admins_own_form_changes_a_schedule_or_a_pool(stage):

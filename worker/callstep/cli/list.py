@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import groupby, islice
+from itertools import islice
 
 import attrs
 import click
@@ -35,6 +35,7 @@ from callstep.errors import Damaged, DefinitionError, NotFound
 from callstep.phrases import counted, shortened
 from callstep.times import to_iso
 from callstep.views.dead_letters import dropped_note, without_tokens
+from callstep.views.listing import in_start_order
 from callstep.views.status import view_steps
 
 Entries = Iterator[tuple[Json, list[str]]]  # each as JSON and as a row
@@ -108,10 +109,8 @@ def list_executions(
 def _newest(
     committer: Committer, pipeline: str | None, status: str | None
 ) -> Iterator[ExecutionRecord]:
-    found = committer.store.executions.scan(pipeline, ExecutionStatus(status) if status else None)
-    # A backfill starts many in one millisecond.
-    moments = (list(group) for _, group in groupby(found, lambda it: it.created_at))
-    return (it for group in moments for it in sorted(group, key=_due, reverse=True))
+    wanted = ExecutionStatus(status) if status else None
+    return in_start_order(committer.store.executions, pipeline=pipeline, status=wanted)
 
 
 def _queued(committer: Committer, pipeline: str | None) -> Iterator[ExecutionRecord]:

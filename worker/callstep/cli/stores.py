@@ -15,6 +15,7 @@ from callstep.engine.records import ExecutionRecord
 from callstep.errors import NotFound
 from callstep.phrases import did_you_mean
 from callstep.settings import Settings
+from callstep.views.listing import in_start_order
 
 _LATEST = "latest"
 _RECENT = 200
@@ -55,7 +56,7 @@ def find_execution(committer: Committer, given: str, of: str | None = None) -> E
     """By id or ARN. The word "latest" is the newest of all, or `of` one pipeline."""
     executions = committer.store.executions
     if given.strip().lower() == _LATEST:
-        if newest := next(executions.scan(of, page=1), None):
+        if newest := next(in_start_order(executions, pipeline=of, page=10), None):
             return newest
         raise NotFound("There are no executions yet.")
     try:

@@ -20,6 +20,7 @@ from callstep.views.limits import why_in_line
 
 _DEFAULT_RETENTION = 4 * DAY  # of an SQS queue
 _SENDING = 3 * SECOND  # a request in the outbox for less than this is simply on its way
+_SAMPLED_ITEMS, _MOST_SAMPLED_STEPS = 10, 50
 _WORDS = {"CompletedWithFailures": "Completed with failures", "TimedOut": "Timed out"}
 _WAITS = {
     WaitReason.SLOT: "Waits for a free slot.",
@@ -156,6 +157,18 @@ def view_steps(committer: Committer, execution: str, steps: list[str]) -> Execut
     ]
     upstream += [planned.loop for planned, _ in places if planned.loop]
     return _view(committer, *executions.read(execution, {*steps, *upstream}, lenient=True), steps)
+
+
+def awaited_limits(committer: Committer, seen: ExecutionView) -> list[str]:
+    """Name the limits that the steps in view wait for, or the newest children of a ForEach."""
+    names: list[str] = []
+    for step in seen.steps:
+        loop, name = step.record.loop, step.planned.name
+        if loop and not step.record.status.settled and len(names) < _MOST_SAMPLED_STEPS:
+            newest = child_names(seen.plan, name, range(loop.opened)[-_SAMPLED_ITEMS:])
+            names += [child for child in newest if seen.plan.locate(child)[0].pool]
+    children = view_steps(committer, seen.execution.id, names).steps if names else []
+    return list(dict.fromkeys(filter(None, (it.awaited_limit for it in [*seen.steps, *children]))))
 
 
 def require_step(committer: Committer, execution: ExecutionRecord, name: str) -> None:

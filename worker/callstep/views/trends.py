@@ -1,6 +1,7 @@
 """A pipeline's recent executions, with one numeric output of each, to show how that drifts."""
 
 from contextlib import suppress
+from heapq import merge
 from itertools import islice
 
 import attrs
@@ -12,6 +13,7 @@ from callstep.definition.types import ValueType
 from callstep.engine.records import ExecutionRecord, ExecutionStatus, StepRecord
 from callstep.errors import Damaged, DefinitionError, NotFound
 from callstep.views.jobs import is_number, metrics_of
+from callstep.views.listing import due_or_start, in_start_order, start_order
 
 RECENT = 30
 _MOST_CHOICES = 200
@@ -19,7 +21,7 @@ _MOST_CHOICES = 200
 
 @attrs.frozen
 class Trend:
-    executions: list[ExecutionRecord]  # that have ended, oldest first
+    executions: list[ExecutionRecord]  # that have ended, by the time that each stands for
     choices: list[str]  # the numbers that can be charted, each as STEP/NAME
     chosen: str | None  # one of them, unless there is none
     values: list[float | None]  # its value in each execution
@@ -27,8 +29,7 @@ class Trend:
 
 def trend_of(committer: Committer, pipeline: str, plan: Plan, wanted: str | None = None) -> Trend:
     """Without `wanted`, choose the pipeline's last fractional number, which tends to be a score."""
-    newest = islice(committer.store.executions.scan(pipeline, page=4 * RECENT + 1), 4 * RECENT)
-    ended = [each for each in newest if each.status.ended][:RECENT][::-1]
+    ended = sorted(_last_ended(committer, pipeline), key=due_or_start)
     choices = _choices(committer, plan, ended)
     fractional = [name for name, kind in choices.items() if kind is ValueType.Float]
     chosen = wanted if wanted in choices else next(reversed(fractional or choices), None)
@@ -38,6 +39,18 @@ def trend_of(committer: Committer, pipeline: str, plan: Plan, wanted: str | None
         records = [_records(committer, each, [step]).get(step) for each in ended]
         values = [_numbers(plan.steps[step], it).get(name) if it else None for it in records]
     return Trend(ended, list(choices), chosen, values)
+
+
+def _last_ended(committer: Committer, pipeline: str) -> list[ExecutionRecord]:
+    """Read by status, since any number of newer executions may be queued. Give the oldest first."""
+    store = committer.store.executions
+    by_status = [
+        in_start_order(store, pipeline=pipeline, status=status, page=RECENT + 1)
+        for status in ExecutionStatus
+        if status.ended
+    ]
+    newest = merge(*by_status, key=start_order, reverse=True)
+    return list(islice((each for each in newest if each.status.ended), RECENT))[::-1]
 
 
 def _choices(

@@ -10,6 +10,7 @@ from callstep.engine.records import ExecutionRecord
 from callstep.engine.running_time import running_time
 from callstep.phrases import counted, shortened
 from callstep.times import spoken, to_datetime
+from callstep.views.listing import due_or_start
 from callstep.views.status import label_of
 from callstep.views.trends import Trend
 from callstep.web.site import link
@@ -59,7 +60,9 @@ def _chart(
 
 
 def _point(execution: ExecutionRecord, value: float | None, text: str) -> ChartPoint:
-    label, when = label_of(execution.status), f"{to_datetime(execution.created_at):%Y-%m-%d %H:%M}"
+    label = label_of(execution.status)
+    when = f"{to_datetime(due_or_start(execution)):%Y-%m-%d %H:%M}"
+    verb = "due" if execution.scheduled_time else "started"
     name = shortened(execution.display_name or execution.id, 100)
-    tooltip = f"{text}\n{name}\n{label.word}, started {when} UTC"
+    tooltip = f"{text}\n{name}\n{label.word}, {verb} {when} UTC"
     return ChartPoint(value, label.status, when, tooltip, link("execution", id=execution.id))

@@ -12,6 +12,7 @@ from callstep.engine.records import ExecutionRecord, ExecutionStatus
 from callstep.phrases import listed, unquoted
 from callstep.store.backend import FAR
 from callstep.times import DAY, from_datetime
+from callstep.views.listing import in_start_order
 from callstep.views.parameters import brief_parameters
 from callstep.web.forms import PAGE_SIZE, page_of
 from callstep.web.site import Routes, committer, go_to, may_read, number_in_query, render
@@ -33,7 +34,7 @@ def executions() -> ResponseReturnValue:
         return _queued(filters["pipeline"], filters["since"], filters["until"])
 
     def beyond(place: tuple[int, str] | None, descending: bool, most: int) -> list[ExecutionRecord]:
-        found = store.scan(**filters, after=place, descending=descending, page=most + 1)
+        found = in_start_order(store, **filters, after=place, descending=descending, page=most + 2)
         return list(islice(found, most))
 
     last, first = _place("before", "last"), _place("after", "first")
@@ -67,7 +68,7 @@ def _search(wanted: str, filters: dict[str, Any]) -> ResponseReturnValue:
     store = committer().store.executions
     if found := store.read(execution_id(wanted)):
         return go_to("execution", id=found[0].id)
-    newest = islice(store.scan(**filters), _LONGEST_SEARCH)
+    newest = islice(in_start_order(store, **filters), _LONGEST_SEARCH)
     if (text := wanted.casefold()) == "latest":
         rows = list(islice(newest, 1))
     else:

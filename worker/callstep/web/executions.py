@@ -12,7 +12,7 @@ from callstep.drawing.svg import Mark, picture_of
 from callstep.engine.records import ExecutionRecord, ExecutionStatus
 from callstep.store.pipelines import DRAFT
 from callstep.views.limits import view_limit
-from callstep.views.status import Label, view_execution, why_set_aside
+from callstep.views.status import Label, awaited_limits, view_execution, why_set_aside
 from callstep.views.unread_queues import unread_queues
 from callstep.web import marks
 from callstep.web.forms import page_of
@@ -53,7 +53,7 @@ def execution(id: str) -> Response:
     chosen = [step for step in in_box if not status or _filter_name(step.label) == status]
     asking = (step for step in seen.steps if step.label.status == "asking")
     limits = [head.places[-1].limit] if head.is_queued else []
-    limits += dict.fromkeys(filter(None, (step.awaited_limit for step in seen.steps)))
+    limits += awaited_limits(committer(), seen)
     return render(
         "execution.html",
         execution=head,

@@ -12,9 +12,10 @@ from callstep.definition.plan import Plan
 from callstep.definition.types import ValueType
 from callstep.drawing.svg import picture_of
 from callstep.engine.casts import to_text
-from callstep.engine.records import ExecutionStatus
+from callstep.engine.records import ExecutionRecord, ExecutionStatus
 from callstep.errors import Conflict, InvalidInput
 from callstep.store.pipelines import DRAFT, PipelineRecord, VersionRecord
+from callstep.views.listing import in_start_order
 from callstep.views.parameters import brief_parameters
 from callstep.views.receivers import receiver_fault, recent_drops
 from callstep.views.schedules import view_schedules
@@ -55,7 +56,7 @@ def home() -> ResponseReturnValue:
     rows = [
         (
             each,
-            list(islice(store.executions.scan(each.name, page=_RECENT), _RECENT)),
+            _recent(each.name),
             max(
                 0, store.executions.count(each.name, ExecutionStatus.EXECUTING) - queued[each.name]
             ),
@@ -76,7 +77,7 @@ def pipeline(name: str) -> ResponseReturnValue:
         return go_to("executions", pipeline=name)  # Drafts leave no version to show.
     record, version, plan = _chosen(name)
     executions, schedules = committer().store.executions, committer().store.schedules.of(name)
-    recent = list(islice(executions.scan(name, page=_RECENT), _RECENT))
+    recent = _recent(name)
     return render(
         "pipeline.html",
         pipeline=record,
@@ -140,6 +141,11 @@ def start(name: str) -> ResponseReturnValue:
         return _show_again(str(error), name, fields)
     log_action("start", execution.id)
     return go_to("execution", id=execution.id)
+
+
+def _recent(pipeline: str) -> list[ExecutionRecord]:
+    found = in_start_order(committer().store.executions, pipeline=pipeline, page=_RECENT + 1)
+    return list(islice(found, _RECENT))
 
 
 def _chosen(name: str) -> tuple[PipelineRecord, VersionRecord, Plan]:

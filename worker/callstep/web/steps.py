@@ -20,6 +20,7 @@ from callstep.views.status import (
     ExecutionView,
     Label,
     StepView,
+    awaited_limits,
     child_names,
     label_of,
     require_step,
@@ -113,6 +114,9 @@ def step_page(
         job=summarise_job(seen.execution.arn, shown),
         unread=unread_queues(committer(), seen, site().is_read),
         line=shown.awaited_limit and view_limit(committer(), shown.awaited_limit),
+        lines_of_children=[
+            view_limit(committer(), it) for it in awaited_limits(committer(), seen) if planned.body
+        ],
         wants_to_answer="answer" in request.args,
         dependencies=list(dict.fromkeys(dependencies)),
         followers=[(instance_name(name, shown.index), "") for name in planned.followers],
