@@ -28,7 +28,8 @@ def anchors(page):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if EXAMPLE.search(text_of(p))], ids=name_of)
-def test_examples_of_a_page_run_as_one_script(page, tmp_path):
+def test_examples_of_a_page_run_as_one_script(page, tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-1")  # Not that of the examples' queues.
     script = tmp_path / "page_examples.py"
     script.write_text("\n\n".join(EXAMPLE.findall(text_of(page))), encoding="utf-8")
     commands = [[sys.executable, script]]

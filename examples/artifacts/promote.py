@@ -61,7 +61,7 @@ pipeline = Pipeline("promotion", parameters=[most_error], steps=[collecting, tra
 
 if __name__ == "__main__":
     with embedded(handlers=[collect, train, promote]):
-        boto3.client("s3").create_bucket(Bucket="models")
+        boto3.client("s3", region_name="us-east-1").create_bucket(Bucket="models")
         pipeline.upsert()
         pipeline.start().wait()
         for url, info in list_artifacts("s3://models").items():

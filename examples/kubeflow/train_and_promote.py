@@ -84,7 +84,7 @@ pipeline = Pipeline(
 
 if __name__ == "__main__":
     with embedded(handlers=[sampler, fitter, evaluator, promote]):
-        boto3.client("s3").create_bucket(Bucket="models")
+        boto3.client("s3", region_name="us-east-1").create_bucket(Bucket="models")
         pipeline.upsert()
         execution = pipeline.start()
         execution.wait()

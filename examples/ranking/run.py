@@ -16,7 +16,7 @@ def main() -> None:
     parameters = {least_ndcg.name: parser.parse_args().least_ndcg}
 
     with embedded(handlers=HANDLERS):
-        boto3.client("s3").create_bucket(Bucket=BUCKET)
+        boto3.client("s3", region_name="us-east-1").create_bucket(Bucket=BUCKET)
         pipeline.upsert()
         execution = pipeline.start(parameters=parameters)
         print(f"Building the dataset, and training with {len(SETTINGS)} settings...", flush=True)

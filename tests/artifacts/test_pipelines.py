@@ -113,6 +113,7 @@ def test_a_missing_input_fails_its_step_by_name(stack):
         run(Pipeline("missing", steps=[looking]))
 
 
-def test_the_example_promotes_its_model(tmp_path):
+def test_the_example_promotes_its_model(tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-1")
     printed = subprocess.check_output([sys.executable, EXAMPLE], cwd=tmp_path, text=True)
     assert printed.startswith("s3://models/live/line system.Model")

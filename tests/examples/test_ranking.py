@@ -42,7 +42,8 @@ def plain_ndcg(folder, depth):
 
 
 @pytest.mark.timeout(900)
-def test_it_promotes_the_best_ranker_which_is_as_good_as_plain_xgboosts(tmp_path):
+def test_it_promotes_the_best_ranker_which_is_as_good_as_plain_xgboosts(tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-1")
     printed, listeners = run_and_watch([sys.executable, "-B", EXAMPLE / "run.py"], cwd=tmp_path)
     # Embedded mode listens on loopback. XGBoost's collective would listen on every interface.
     assert {host for host, _ in listeners} == {"127.0.0.1"}

@@ -124,7 +124,8 @@ def test_a_changed_component_misses_the_cache(tmp_path):
     assert (tmp_path / "runs").read_text().split() == ["old", "new"]
 
 
-def test_the_example_promotes_its_model(tmp_path):
+def test_the_example_promotes_its_model(tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-1")
     done = subprocess.run(
         [sys.executable, "-B", EXAMPLE], cwd=tmp_path, capture_output=True, text=True
     )
