@@ -9,7 +9,9 @@ export PATH := $(BIN):$(PATH):$(CURDIR)/.tools/bin
 demo: .venv/base
 	$(BIN)/callstep demo
 
+# The tests start hundreds of processes, which must not each compile the source.
 test: lint programs
+	$(BIN)/python -m compileall -q worker
 	$(BIN)/pytest -n auto --dist loadfile $(PYTEST_FLAGS)
 
 lint: .venv/all

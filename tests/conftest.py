@@ -1,7 +1,11 @@
 """What holds for every test: no real AWS, no Callstep settings from the shell, fixed seeds."""
 
+import functools
+import gc
 import os
+from unittest.mock import patch
 
+import botocore.session
 import pytest
 from hypothesis import settings
 
@@ -24,6 +28,25 @@ collect_ignore = ["servers"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# Otherwise each boto3 session parses AWS's service models anew, which takes most of a short test.
+botocore.session.create_loader = functools.cache(botocore.session.create_loader)
+
+
+def pytest_xdist_auto_num_workers():
+    """Use one more than there are cores, since many tests wait for a timeout or a process."""
+    return os.cpu_count() + 1
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector all that the test files have imported."""
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def forget_registered_stores():
+    with patch.dict("callstep.artifacts.registry._registered"):
+        yield
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -10,14 +10,16 @@ from moto.sqs.models import Queue
 
 from callstep.clock import wall_clock
 from callstep.local.moto_sqs import patch_queues
+from callstep.messages import unpack_replies
 
 add_message = Queue.add_message
 
 
 def add_and_print(queue, message):
     add_message(queue, message)
-    line = {"queue": queue.name, "at": wall_clock(), **json.loads(message.body)}
-    sys.stdout.write(json.dumps(line) + "\n")
+    for body in unpack_replies(message.body):
+        line = {"queue": queue.name, "at": wall_clock(), **json.loads(body)}
+        sys.stdout.write(json.dumps(line) + "\n")
     sys.stdout.flush()
 
 

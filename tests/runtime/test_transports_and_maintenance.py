@@ -68,6 +68,7 @@ def test_request_has_sagemakers_four_keys_and_our_attribute(harness, sqs):
         "attempt": 1,
         "outputs": {"n": "Integer"},
         "replyQueueUrl": "https://replies",
+        "replyGroup": harness.committer.store.id,
         "deadline": "2027-01-15T09:00:00.000Z",
         "heartbeatSeconds": 60,
         "stops": harness.now,

@@ -4,6 +4,7 @@ import re
 from itertools import count
 
 import attrs
+from msgspec.structs import replace
 
 from callstep.aws.consumer import QueueConsumer
 from callstep.engine import ending, events, replies, retry, sweeps, triggers
@@ -103,7 +104,7 @@ def tolerate_one_failure_more(patch):
     decide = foreach._ending
 
     def overlook_one(record, step, loop):
-        return decide(record, step, attrs.evolve(loop, failed_items=max(0, loop.failed_items - 1)))
+        return decide(record, step, replace(loop, failed_items=max(0, loop.failed_items - 1)))
 
     patch(foreach, "_ending", overlook_one)
 

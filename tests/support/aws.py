@@ -29,6 +29,8 @@ def moto_server(monkeypatch):
     server.start()
     endpoint = "http://{}:{}".format(*server.get_host_and_port())
     monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+    # moto's state belongs to the process, so an earlier test may have left queues behind.
+    urllib.request.urlopen(f"{endpoint}/moto-api/reset", data=b"").close()
     yield endpoint
     urllib.request.urlopen(f"{endpoint}/moto-api/reset", data=b"").close()
     server.stop()

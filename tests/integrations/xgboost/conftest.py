@@ -10,9 +10,9 @@ from callstep.integrations import xgboost
 from callstep.integrations.xgboost.cluster import local_cluster
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def client():
-    """Two worker processes, shared by every test that leaves them alive."""
+    """Two worker processes for the tests of one file. Even idle ones take a tenth of a core."""
     with local_cluster(2) as cluster, Client(cluster, set_as_default=False) as client:
         yield client
 
