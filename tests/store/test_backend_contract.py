@@ -161,3 +161,10 @@ def test_a_listener_hears_only_the_writes_of_its_topic_that_are_made(backend):
     backend.write([Write(signals=["mine"])])
     assert listener.wait(30)
     listener.close()
+
+
+@pytest.mark.parametrize("store_settings", ["redis"], indirect=True)
+def test_a_name_that_is_not_valid_unicode_costs_no_other_write(backend):
+    writes = [Write(put=[("t", "\ud800", "1")]), Write(put=[("t", "né", "2")])]
+    assert backend.write(writes) == [True, True]
+    assert backend.read([("t", ["\ud800", "né"])]) == [["1", "2"]]

@@ -5,7 +5,7 @@ from rich.pretty import pretty_repr
 
 from callstep.engine.records import Attempt, StepRecord
 from callstep.jsontext import SpelledFloat
-from callstep.store.codec import encode
+from callstep.store.codec import encode_record
 
 
 class Label(str):
@@ -23,7 +23,7 @@ class Count(int):
     ids=["lone surrogates", "huge", "str subclass", "int subclass", "float subclass"],
 )
 def test_a_value_is_stored_as_json_would_write_it(value):
-    stored = json.loads(encode(StepRecord("a", outputs={"x": value})))
+    stored = json.loads(encode_record(StepRecord("a", outputs={"x": value})))
     assert stored["outputs"] == json.loads(json.dumps({"x": value}))
 
 

@@ -64,9 +64,17 @@ def _fields(record: Any) -> Any:
     return dict(compress(zip(names, values, strict=True), map(ne, values, defaults)))
 
 
-# Not msgspec's own JSON, which refuses the lone surrogates that a reply may hold.
 encode = json.JSONEncoder(separators=(",", ":"), default=_fields, check_circular=False).encode
 decode = json.JSONDecoder().decode
+_to_bytes = msgspec.json.Encoder(enc_hook=_fields).encode
+
+
+def encode_record(record: ExecutionRecord | StepRecord) -> str:
+    """Encode what every commit writes. msgspec takes a tenth of the time that `encode` does."""
+    try:
+        return _to_bytes(record).decode()
+    except UnicodeEncodeError:  # A reply may hold half of a surrogate pair, which needs escaping.
+        return encode(record)
 
 
 def encode_typed(record: tasks.OutboxTask | events.StepEvent) -> str:

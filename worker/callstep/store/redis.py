@@ -9,6 +9,7 @@ from importlib.resources import files
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+import msgspec
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
@@ -132,7 +133,7 @@ class RedisBackend:
 
     def write(self, writes: Sequence[Write]) -> list[bool]:
         positions: dict[str, int] = {}
-        text = json.dumps([_flattened(write, positions) for write in writes], ensure_ascii=False)
+        text = _to_json([_flattened(write, positions) for write in writes])
         prefix = self._prefix
         call = [prefix + key for key in positions], [text, prefix]
         script = self._free if all(write.frees_space for write in writes) else self._write
@@ -280,7 +281,7 @@ class RedisBackend:
         script = f"{_EVEN_IF_FULL}\nreturn redis.call('HINCRBY', KEYS[1], 'waits', 1)"
         pipeline.eval(script, 1, f"{self._prefix}counters")
 
-    def _write_and_wait(self, script: Any, keys: list[str], arguments: list[str]) -> list[bool]:
+    def _write_and_wait(self, script: Any, keys: list[str], arguments: list[Any]) -> list[bool]:
         wanted, pipeline = self._replicas, self._redis.pipeline(transaction=False)
         script(keys, arguments, client=pipeline)
         # The caller may have merely read a commit, as when a reply turns out to be a repeat.
@@ -314,6 +315,13 @@ class RedisBackend:
                 # After a failover the address leads to the new primary, but old connections do not.
                 self._finder.disconnect_idle()
             raise Unreachable(f"Cannot use the store at {self.address}: {error}") from error
+
+
+def _to_json(parts: list[dict[str, Any]]) -> bytes:
+    try:
+        return msgspec.json.encode(parts)
+    except UnicodeEncodeError:  # A name with half of a surrogate pair, which Lua could not read.
+        return json.dumps(parts, ensure_ascii=False).encode(errors="replace")
 
 
 def _flattened(write: Write, positions: dict[str, int]) -> dict[str, Any]:

@@ -29,6 +29,7 @@ from callstep.store.codec import (
     decode_execution,
     decode_step,
     encode,
+    encode_record,
     encode_typed,
     reading,
 )
@@ -148,7 +149,7 @@ class Snapshot:
             expect=[(table, keys.REVISION, self._revision)],
             expect_rank=self._unsent,
             marker=marker,
-            put=[marker, (table, keys.HEAD, encode(execution))],
+            put=[marker, (table, keys.HEAD, encode_record(execution))],
             signals=[keys.changed(id), keys.ended(id)]
             if execution.ended_at
             else [keys.changed(id)],
@@ -191,7 +192,7 @@ class Snapshot:
 
     def _encode_step(self, record: StepRecord, write: Write, values: dict[str, str]) -> str:
         """Keep a record small, so that rewriting it costs the same however much it has done."""
-        if len(text := encode(record)) <= _LONGEST_PLAIN:
+        if len(text := encode_record(record)) <= _LONGEST_PLAIN:
             return text
         for field in MAPPINGS:
             if (mapping := getattr(record, field)) is not None:
@@ -202,7 +203,7 @@ class Snapshot:
             write.put.append((self._table, archive_fields(record)[-1], page))
             record.archived_attempts += len(record.attempts[:-1])
             record.attempts, record.history = record.attempts[-1:], record.history[-1:]
-        return encode(record)
+        return encode_record(record)
 
     def _encode_task(self, task: OutboxTask, values: dict[str, str]) -> tuple[OutboxTask, str]:
         if len(text := encode_typed(task)) <= _LONGEST_PLAIN or not isinstance(task, SendRequest):
