@@ -71,3 +71,8 @@ def test_a_call_of_on_stop_is_named_and_is_no_second_delivery(scene):
     assert reader(scene).read() == "launched\n[Its on_stop function was called.]\ncancelled\n"
     history = scene.operations.read(scene.id, ["a"])[1]["a"].history
     assert [name for _, name, _ in history][-3:] == ["requested", "taken", "on-stop"]
+
+
+def test_colour_codes_are_left_out_and_other_control_codes_are_spelled(scene):
+    send(scene, (0, "\x1b[1;31mloss\x1b[0m 0.3\x1b[m\x1b[2J\n"))
+    assert reader(scene).read() == "loss 0.3\\x1b[2J\n"

@@ -97,3 +97,15 @@ def test_a_dead_letter_says_whose_it_was_and_an_admin_can_act_on_it(stage, guest
 def test_a_dead_letter_of_no_step_says_what_to_do(stage, guest):
     send_garbled(stage, "abcdefghij")
     assert "It names no step that this store knows" in guest.open("/dead-letters").text
+
+
+def test_the_waiting_page_shows_a_command_as_code(stage, guest):
+    send_garbled(stage, stage.operations.token_of(stage.start(chain(1)), "s0"))
+    assert "<code>callstep dead-letters</code> says why" in guest.open("/waiting").html
+
+
+@pytest.mark.parametrize("embedded", [False, True])
+def test_the_sign_in_page_says_which_key_callstep_dev_takes(stage, monkeypatch, embedded):
+    monkeypatch.setattr(stage.committer.store, "embedded", embedded)
+    page = Guest(create_app(stage.committer, with_keys())).open("/sign-in")
+    assert ("AWS_ACCESS_KEY_ID" in page.text) == embedded

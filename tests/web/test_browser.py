@@ -268,9 +268,8 @@ def test_a_wide_graph_opens_at_its_failure(stage, visit):
 
 def test_right_to_left_text_runs_from_the_right(stage, visit):
     text = "שלום עולם!"
-    id = stage.start(
-        Pipeline("p", steps=[call("a", {"x": text}, description=text, display_name=text)])
-    )
+    steps = [call("a", {"x": text}, description=text, display_name=text), call("b")]
+    id = stage.start(Pipeline("p", steps=steps), display_name=text)
     stage.reply(id, "a", "Failed", reason=f"ValueError: {text}")
     # The closing mark has no direction of its own, so it shows how the whole text was laid out.
     directions = """text => {
@@ -285,9 +284,9 @@ def test_right_to_left_text_runs_from_the_right(stage, visit):
         return found;
     }"""
     tab = visit(stage, "/")
-    for path in (f"/executions/{id}", f"/executions/{id}/steps/a"):
+    for path in (f"/executions/{id}", f"/executions/{id}/steps/a", "/waiting", "/executions"):
         tab.goto(path)
-        assert set(tab.evaluate(directions, text)) == {"rtl"}
+        assert set(tab.evaluate(directions, text)) == {"rtl"}, path
 
 
 @also_on_redis

@@ -65,3 +65,10 @@ def test_a_number_too_large_to_place_leaves_a_gap_and_a_name_stays_text(stage, g
         stage.reply(stage.start(pipeline, display_name="<i>"), "a", outputs={"n": number})
     page = guest.open("/pipelines/p")
     assert (len(heights(page)), "<i>" in page.html) == (1, False)
+
+
+@pytest.mark.parametrize(("query", "kept"), [("", None), ("?version=1", "1")])
+def test_choosing_an_output_fixes_no_version_that_was_not_asked_for(stage, guest, query, kept):
+    stage.scored(0.5)
+    _, fields = guest.open(f"/pipelines/scored{query}").form("#charts")
+    assert fields.get("version") == kept

@@ -278,7 +278,8 @@ def test_the_chart_places_nights_by_due_time_however_many_are_queued(stage, gues
     backfilled(stage, "2026-01-01", "2026-06-30")
     page = guest.open("/pipelines/ranker")
     assert page.links(tabindex="-1") == [f"/executions/{id}" for id in ended]
-    assert "Succeeded, due 2026-12-01 01:00 UTC" in page.text
+    assert "Succeeded, due 2026-12-01 02:00 UTC+01:00" in page.text
+    assert ">2026-12-01 02:00</text>" in page.html  # on the axis, by the schedule's clock
 
 
 def test_only_an_admins_own_form_changes_a_schedule_or_a_pool(stage):
@@ -300,3 +301,12 @@ def test_only_an_admins_own_form_changes_a_schedule_or_a_pool(stage):
         assert admin.send(form, {"csrf": "", "size": "5"}).status == 403
     assert (Schedules(stage.committer).get("ranker").paused, due_days(stage)) == (False, [])
     assert stage.committer.store.limits.pools() == {"gpu": 1}
+
+
+def test_a_pools_steps_go_by_their_display_names(stage, guest):
+    Pools(stage.committer).set("gpu", 1)
+    body = [call("fit", pool="gpu", display_name=MARKUP)]
+    id = stage.start(Pipeline("tune", steps=[ForEachStep("sweep", [0, 1], for_each_body=body)]))
+    for path in ("/pools", f"/executions/{id}/steps/fit-1"):
+        page = guest.open(path)
+        assert (f"{MARKUP} 0 of tune" in page.text, MARKUP in page.html) == (True, False)

@@ -1,11 +1,15 @@
 """Reads an attempt's log, for the command and the pages."""
 
+import re
+
 from callstep.core.committer import Committer
 from callstep.engine.job_logs import TRACEBACK, index_key, page_key
 from callstep.engine.records import StepRecord
 from callstep.errors import NotFound
 from callstep.messages import ON_STOP_DELIVERY
 from callstep.phrases import counted, printable, without_tickets
+
+_COLOUR = re.compile(r"\x1b\[[0-9;:]*m")  # a terminal's code for a colour or a style
 
 
 class LogReader:
@@ -44,7 +48,7 @@ class LogReader:
             self._read_to[delivery] = max(read_to, offset + len(text))
         # A progress bar redraws its line after a carriage return.
         lines = "".join(parts).replace("\r\n", "\n").replace("\r", "\n")
-        return printable(without_tickets(lines))
+        return printable(without_tickets(_COLOUR.sub("", lines)))
 
     def _line(self, text: str) -> str:
         start, self._in_a_line = "\n" if self._in_a_line else "", False

@@ -1,11 +1,15 @@
 """Says who has the places of a limit, for whatever waits for one."""
 
+from contextlib import suppress
+
 import attrs
 
 from callstep.core.committer import Committer
 from callstep.core.pools import how_to_create
+from callstep.definition.plan import Plan
 from callstep.engine.limits import LimitKind, owner_of
 from callstep.engine.records import ExecutionRecord
+from callstep.errors import Damaged, DefinitionError, NotFound
 from callstep.phrases import counted
 from callstep.store.limits import Usage
 
@@ -19,6 +23,7 @@ class Claimant:
     id: str  # of the execution
     step: str  # empty for the execution itself
     execution: ExecutionRecord | None  # None if it cannot be read
+    plan: Plan | None  # what the execution runs, if this is a step and that can be read
     since: int | None  # when it got its place
 
 
@@ -45,8 +50,10 @@ def view_limit(
     since = dict(usage.holders)
     parts = {name: name.partition("/")[::2] for name in [*since, *usage.line]}
     heads = committer.store.executions.heads({id for id, _ in parts.values()}) if parts else {}
+    plans = {id: _plan(committer, it) for id, it in heads.items() if kind is LimitKind.POOL}
     found = {
-        it: Claimant(id, step, heads.get(id), since.get(it)) for it, (id, step) in parts.items()
+        it: Claimant(id, step, heads.get(id), plans.get(id), since.get(it))
+        for it, (id, step) in parts.items()
     }
     holders, line = ([found[name] for name in names] for names in (since, usage.line))
     return LimitView(kind, owner, usage, cause, awaits_worker, holders, line)
@@ -60,6 +67,12 @@ def why_in_line(committer: Committer, limit: str, execution: str = "") -> str:
     lead = "Held by" if seen.kind is LimitKind.POOL else "Running"
     holders = f" {lead}: {_holders(seen.usage)}." if seen.holders else ""
     return seen.cause + holders + _line(seen.usage)
+
+
+def _plan(committer: Committer, execution: ExecutionRecord) -> Plan | None:
+    with suppress(Damaged, DefinitionError, NotFound):
+        return committer.plan(execution)
+    return None
 
 
 def _cause(kind: LimitKind, owner: str, usage: Usage) -> str:

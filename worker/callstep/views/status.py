@@ -217,7 +217,7 @@ def _view(
         (planned, index), record = plan.locate(name), records.get(name) or StepRecord(name)
         never_starts = _never_starts(record, index, records.get(planned.loop or ""))
         if never_starts:
-            why = f"'{planned.loop}' was stopped before this item's turn."
+            why = f"Step '{planned.loop}' was stopped before this item's turn."
         elif record.status is StepStatus.PENDING:
             why = record.reason or _why_pending(head, planned, index, records)
         elif record.place and not record.place.held:

@@ -10,11 +10,10 @@ from callstep.engine.records import ExecutionRecord
 from callstep.engine.running_time import running_time
 from callstep.phrases import counted, shortened
 from callstep.times import spoken, to_datetime
-from callstep.views.listing import due_or_start
 from callstep.views.status import label_of
 from callstep.views.trends import Trend
 from callstep.web.site import link
-from callstep.web.templates_env import figure
+from callstep.web.templates_env import figure, on_the_clock, with_offset
 
 
 @attrs.frozen
@@ -61,8 +60,11 @@ def _chart(
 
 def _point(execution: ExecutionRecord, value: float | None, text: str) -> ChartPoint:
     label = label_of(execution.status)
-    when = f"{to_datetime(due_or_start(execution)):%Y-%m-%d %H:%M}"
-    verb = "due" if execution.scheduled_time else "started"
+    if due := execution.scheduled_time:  # In UTC, a night can fall on another day.
+        when, sentence = on_the_clock(due), f"due {with_offset(due)}"
+    else:
+        when = f"{to_datetime(execution.created_at):%Y-%m-%d %H:%M}"
+        sentence = f"started {when} UTC"
     name = shortened(execution.display_name or execution.id, 100)
-    tooltip = f"{text}\n{name}\n{label.word}, {verb} {when} UTC"
+    tooltip = f"{text}\n{name}\n{label.word}, {sentence}"
     return ChartPoint(value, label.status, when, tooltip, link("execution", id=execution.id))

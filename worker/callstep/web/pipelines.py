@@ -82,6 +82,7 @@ def pipeline(name: str) -> ResponseReturnValue:
         "pipeline.html",
         pipeline=record,
         version=version,
+        asked_version=request.args.get("version"),
         plan=plan,
         defaults={n: p.default for n, p in plan.parameters.items() if p.default is not None},
         graph=graph(picture_of(plan)),

@@ -55,9 +55,14 @@ def _marked_up(text: str, plan: Plan | None = None, execution: str | None = None
     return marked_up(text, plan, address if execution else None)
 
 
-def _on_the_clock(local: str) -> str:
+def on_the_clock(local: str) -> str:
     """Shorten a time in ISO 8601 to what a clock in its zone showed."""
     return local[:19].replace("T", " ").removesuffix(":00")
+
+
+def with_offset(local: str) -> str:
+    """Spell a time in ISO 8601 as on its own clock, followed by its distance from UTC."""
+    return f"{on_the_clock(local)} UTC{local[19:]}".removesuffix("+00:00")
 
 
 def _roughly(span: int) -> str:
@@ -100,6 +105,7 @@ TEMPLATES.filters.update(
     figure=figure,
     short_item=short_item,
     to_the_minute=lambda moment: f"{to_datetime(moment):%Y-%m-%d %H:%M}",
-    on_the_clock=_on_the_clock,
+    on_the_clock=on_the_clock,
+    with_offset=with_offset,
     execution_id=execution_id,
 )
