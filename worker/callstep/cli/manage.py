@@ -88,7 +88,7 @@ def resend(id: str, step: str | None) -> None:
     with opened() as committer:
         Executions(committer).resend(find_execution(committer, id).id, step)
         subject = f"step '{step}'" if step else "the execution"
-        say(f"What {subject} waits for will be sent again, with the same tokens.")
+        say(f"The waiting requests of {subject} will be sent again, with the same tokens.")
         warn_if_no_worker(committer)
 
 
