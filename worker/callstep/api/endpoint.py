@@ -141,7 +141,9 @@ class Endpoint:
             body = _body(request, operation)
             signature.verify(request, body, key.secret)
             if not _permits(key.role, operation):
-                raise denied(f"Key '{key.id}' has the role '{key.role}', so no {operation}.")
+                raise denied(
+                    f"Key '{key.id}' has the role '{key.role}', so it may not call {operation}."
+                )
             return Caller(key.role, key.id), body
         if self._access.token_replies and operation in _REPLIES:
             if seconds := self._wrong_tokens.wait(request.remote_addr):

@@ -3,6 +3,7 @@
 import logging
 import re
 import signal
+import sys
 import time
 from contextlib import suppress
 
@@ -160,6 +161,9 @@ def handle(
     logs.configure(settings.log_format, settings.log_level)
     if pool == "threads" and (max_jobs_per_child or max_memory_per_child):
         raise click.UsageError("--pool threads has no children, so it takes no limit for them.")
+    # With Python's 5 ms, threads that wait for the GIL take a tenth of the time of quick jobs.
+    # It is set before the import, so that a module can set another.
+    sys.setswitchinterval(0.02)
     secrets = SecretReader(allow_secrets)
     children = ChildSetup(
         modules=[without_links(text) for text in modules],

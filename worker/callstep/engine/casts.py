@@ -41,18 +41,18 @@ def _string(value: Any) -> str:
     return value.spelling if isinstance(value, jsontext.SpelledFloat) else to_text(value)
 
 
-def _decimal(value: Any) -> str:
+def _decimal(value: Any, wanted: str) -> str:
     if isinstance(value, int | float) and not isinstance(value, bool):
         value = getattr(value, "spelling", None) or json.dumps(value)
     if not isinstance(value, str) or not _DECIMAL.fullmatch(value.strip()):
-        raise ValueError("it is not a finite decimal number")
+        raise ValueError(f"it is not {wanted}")
     return value.strip()
 
 
 def _integer(value: Any) -> int:
     if type(value) is int and value.bit_length() < 64:
         return value
-    number = Decimal(_decimal(value))
+    number = Decimal(_decimal(value, "a whole number"))
     if number and number.adjusted() >= MAX_DIGITS:
         raise ValueError(f"it has more than {MAX_DIGITS:,} digits")
     if number != number.to_integral_value():
@@ -61,7 +61,7 @@ def _integer(value: Any) -> int:
 
 
 def _float(value: Any) -> float:
-    number = float(_decimal(value))
+    number = float(_decimal(value, "a finite decimal number"))
     if not math.isfinite(number):
         raise ValueError("it is too large for a float")
     return number
