@@ -7,6 +7,8 @@ const [folder, port] = process.argv.slice(2);
 const { buildApp } = await import(pathToFileURL(`${folder}/dist/app.js`));
 const { SqsQueue } = await import(pathToFileURL(`${folder}/dist/sqs/sqsStore.js`));
 const app = buildApp({ logger: false });
+// The bare transport never reconnects, and is idle for minutes while the slow peers run.
+app.server.keepAliveTimeout = 0;
 
 // fauxqs ends every long poll when a message comes, and most then return nothing. On SQS those go
 // on waiting, and cost no further call.
