@@ -42,6 +42,7 @@ class ChildPool:
         self._busy: set[ChildProcess] = set()
         self._most_starting = max(4, os.cpu_count() or 1)
         self._usual_seconds = self._last_end = 0.0  # of the jobs that left their child idle
+        self.waiting_jobs = 0  # for a child to come free
         self._closed = False
         self._changed = threading.Condition()
 
@@ -116,7 +117,9 @@ class ChildPool:
                 elif not self._busy or (time.monotonic() >= patient_until and self._may_grow()):
                     child = ChildProcess(self._setup)
                 else:
+                    self.waiting_jobs += 1
                     self._changed.wait(_TICK_SECONDS)
+                    self.waiting_jobs -= 1
                     continue
                 self._busy.add(child)
                 return child

@@ -218,13 +218,17 @@ class HandlerService:
             reply = job.bare_heartbeat(returned=f"Its handler on {self._host} was shut down.")
         if reply:
             held.reply = reply
-            timings = self._timings
-            linger = timings.child_reply_linger if self._children else timings.reply_linger
-            self._replies.enqueue(held, reply, linger if held.siblings else 0)
+            self._replies.enqueue(held, reply, self._linger(held))
         elif job.deferred:
             self._finish(held)
         else:
             self._requests.release([held])
+
+    def _linger(self, held: HeldRequest) -> float:
+        """Give how long an outcome may wait for others, so that they share one message."""
+        if self._children and (held.siblings or self._children.waiting_jobs):
+            return self._timings.child_reply_linger
+        return self._timings.reply_linger if held.siblings else 0
 
     def _send_log(self, held: HeldRequest, pieces: list[Piece]) -> None:
         for offset, text in pieces:

@@ -19,7 +19,7 @@ class Timings:
     short_job: float = 1.0  # a job that ends sooner costs no heartbeat and no control queue
     prefetch: float = 0.25  # quick jobs are taken ahead of a free slot, up to this much work
     reply_linger: float = 0.005  # how long a reply waits for the other jobs of its receive
-    child_reply_linger: float = 0.05  # the same, where those jobs take turns in a child
+    child_reply_linger: float = 0.05  # the same, for all jobs that take turns in a child
     # How long a refused reply is tried. Someone may fix a policy, and it may hold a week's work.
     refused_reply: float = 900.0
     most_unsent: int = 100  # with this many replies waiting to leave, no request is taken

@@ -84,8 +84,8 @@ class ReplyConsumer:
 
     def start(self) -> None:
         self.consumer.start(self._threads, lambda: self.receive(wait=1))
-        self._threads.run("commit", lambda: self.commit(wait=0.25), vital=True)
-        self._threads.run("sync", lambda: self.sync(wait=0.25), vital=True)
+        self._threads.run("commit", lambda: self.commit(wait=1), vital=True)
+        self._threads.run("sync", lambda: self.sync(wait=1), vital=True)
 
     def receive(self, wait: float = 0) -> int | None:
         """Receive one batch. Give how many replies came, or None if none could."""

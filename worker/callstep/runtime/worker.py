@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from callstep.runtime.celery_results import TaskResults
 
 _TICK_SECONDS = 0.25
+_LOOK_SECONDS = 0.5  # between looks at the store for what has come due, if nothing wakes the worker
 # Many starts in a row each wake the worker; claiming for them together keeps batches full.
 _REST_SECONDS = 0.005
 _TIMER_BATCH = 100
@@ -258,7 +259,7 @@ class Worker:
             self.outbox.wake.set()
 
     def _schedule(self) -> None:
-        self.outbox.wake.wait(_TICK_SECONDS)
+        self.outbox.wake.wait(_LOOK_SECONDS)
         self.outbox.wake.clear()
         if not self.threads.stopping.is_set():
             self.claim_tasks()
