@@ -3,15 +3,15 @@ BIN := $(CURDIR)/.venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 # A program that is not on PATH is fetched into .tools/bin by scripts/provide.
 export PATH := $(BIN):$(PATH):$(CURDIR)/.tools/bin
+# The tests start hundreds of processes, which must not each compile what they import.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint format simulate chaos bench sdk example sagemaker rabbitmq cluster valkey redis programs
 
 demo: .venv/base
 	$(BIN)/callstep demo
 
-# The tests start hundreds of processes, which must not each compile the source.
 test: lint programs
-	$(BIN)/python -m compileall -q worker
 	$(BIN)/pytest -n auto --dist loadfile $(PYTEST_FLAGS)
 
 lint: .venv/all
@@ -83,5 +83,5 @@ $(BIN)/python:
 	@touch $@
 
 .venv/all: pyproject.toml constraints.txt | $(BIN)/python
-	$(PIP) -e '.[test]'
+	$(PIP) --no-compile -e '.[test]'
 	@touch $@ .venv/base

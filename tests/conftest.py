@@ -34,8 +34,8 @@ botocore.session.create_loader = functools.cache(botocore.session.create_loader)
 
 
 def pytest_xdist_auto_num_workers():
-    """Use one more than there are cores, since many tests wait for a timeout or a process."""
-    return os.cpu_count() + 1
+    """Use more processes than cores, since many tests wait for a timeout or another process."""
+    return os.cpu_count() + 2
 
 
 def pytest_collection_finish():
