@@ -24,6 +24,7 @@ from callstep.engine.tasks import OutboxTask
 from callstep.engine.transaction import Budget, Transaction
 from callstep.errors import Damaged, DefinitionError, InvalidInput, NotFound, Unreachable
 from callstep.messages import Reply
+from callstep.phrases import quoted
 from callstep.randomness import random_bytes
 from callstep.settings import Settings
 from callstep.store import StateStore
@@ -124,7 +125,12 @@ class Committer:
         transactions, writes = [], []
         for new in executions:
             snapshot = self.store.executions.new(head := new.execution)
-            apply(tx := self._transaction(snapshot), new.start)
+            try:
+                apply(tx := self._transaction(snapshot), new.start)
+            except InvalidInput as error:
+                if len(executions) > 1:
+                    error.add_note(f"The refused start has: {quoted(new.start.parameters, 500)}")
+                raise
             write = self._write_of(snapshot, tx, None)
             note_start(write, new.pipeline, head.version, head.arn)
             if new.also:
