@@ -215,7 +215,7 @@ def test_deleting_an_execution_by_force_frees_its_place_or_its_turn(kit):
 
 def test_start_many_keeps_its_order_starts_all_or_none_and_can_be_repeated(kit):
     started(0, ApprovalStep("train"), parameters=[ParameterInteger("N")], max_active_executions=1)
-    with pytest.raises(InvalidInput, match="(?s)Parameter 'N'.*refused start has: .*two"):
+    with pytest.raises(InvalidInput, match=r"(?s)Parameter 'N'.*refused start has: .*two"):
         Client().start_many("p", [{"N": 1}, {"N": "two"}])
     assert Client().executions() == []
     sets = [{"N": n} for n in range(5)]

@@ -85,9 +85,17 @@ class Ledger:
         if refused:
             known.refused = True
         else:
+            if known.step.kind == "Lambda" and not known.sent:
+                self._let_other_calls_wait()
             known.sent = True
             self.paid("is not sent", request.token)
             self._owe_stopping(known)
+
+    def _let_other_calls_wait(self):
+        """A worker makes few Lambda calls at once, so the others wait while their line moves."""
+        for what, token in self._owed:
+            if what == "is not sent" and self.attempts[token].step.kind == "Lambda":
+                self.owe_request(token)
 
     def request_failed(self, token):
         """A retry policy may take this for the attempt's failure."""
