@@ -102,7 +102,8 @@ def refused(tx: Transaction, step: str, token: str, reason: str, error: str) -> 
     if (attempt := record.open_attempt) is None or attempt.token != token:
         return
     if record.status is StepStatus.STOPPING:
-        attempts.end_unsent(tx, record, planned)
+        # Its `Stopping` still goes out: a call whose answer was lost may have delivered it.
+        attempts.stop(tx, record, planned, "It was stopped, and its request had not arrived.")
     else:
         attempts.fail(tx, record, planned, reason, error)
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from callstep.engine.events import ReplyReceived, StepEvent, TimerFired
+from callstep.engine.events import ReplyReceived, Resend, StepEvent, TimerFired
 from callstep.messages import ReplyStatus
 from callstep.store import keys
-from callstep.store.backend import Backend, Write, in_parts
+from callstep.store.backend import Backend, Row, Write, in_parts
 from callstep.store.codec import build, decode, decode_event, encode, encode_typed
 from callstep.store.snapshot import new_revision
 
@@ -40,8 +40,16 @@ class SetAsideStore:
         put = [(keys.parked(id), _key(event), encode_typed(_dated(event, now))) for event in events]
         for part in list(in_parts(put)) or [[]]:
             mark = SetAside(before.since if before else now, reason, new_revision())
-            self._backend.write([Write(put=[*part, (keys.SET_ASIDE, id, encode(mark))])])
+            self._put(part, (keys.SET_ASIDE, id, encode(mark)))
         return before is None
+
+    def _put(self, events: list[Row], mark: Row) -> None:
+        """Guard the write, since a repeat could otherwise add events under a mark already read."""
+        (table, id, _), is_made = mark, False
+        while not is_made:
+            [[old]] = self._backend.read([(table, [id])])
+            write = Write([(table, id, old)], marker=mark, put=[*events, mark])
+            [is_made] = self._backend.write([write])
 
     def events(self, id: str) -> Iterator[dict[str, StepEvent]]:
         """Yield the events that were kept, in pages by key."""
@@ -71,6 +79,8 @@ def _key(event: StepEvent) -> str:
     if isinstance(event, ReplyReceived):
         reply = event.reply
         detail = reply.token if reply.status is ReplyStatus.HEARTBEAT else encode(reply)
+    elif isinstance(event, Resend):  # Each is for another request, though they look alike.
+        detail = new_revision()
     elif not isinstance(event, TimerFired):
         detail = encode(event)
     return f"{event.step}:{type(event).__name__}:{hashlib.sha256(detail.encode()).hexdigest()[:16]}"
