@@ -3,6 +3,7 @@
 import functools
 import gc
 import os
+import signal
 from unittest.mock import patch
 
 import botocore.session
@@ -22,6 +23,9 @@ os.environ.update(
     # A call that no test redirected or mocked meets a closed port.
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
 )
+
+# A shell starts a background job with Ctrl-C ignored, and the tests' processes would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest_plugins = ["tests.support.loopback", "tests.support.aws", "tests.support.stores"]
 collect_ignore = ["servers"]
