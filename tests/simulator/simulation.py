@@ -88,6 +88,7 @@ class Simulation:
         # Under a low budget, a small execution takes as many commits as a wide one does.
         self.budget = world.random.choice([Budget(2), Budget(4), Budget(bytes=200), Budget()])
         self._workers, self._numbers = [], count(1)
+        self._awaiting_repair = set()
         self._tables = {keys.PIPELINES, keys.versions(PIPELINE), keys.definitions(PIPELINE)}
         self._indexes = set()
         self._store_due = None
@@ -131,6 +132,9 @@ class Simulation:
         fields = [it for it in sorted(rows) if is_value or it.startswith((keys.HEAD, keys.STEP))]
         if not fields or "from_the_future" in (text := rows[field := random.choice(fields)]):
             return
+        if (table, field) in self._awaiting_repair:  # That repair would put back an outdated text.
+            return
+        self._awaiting_repair.add((table, field))
         spoiled = (
             None
             if is_value
@@ -142,6 +146,7 @@ class Simulation:
         self.oracle.damaged.add(id)
 
         def repair():
+            self._awaiting_repair.remove((table, field))
             if id in self.oracle.views:
                 self.backend.write([Write([(table, field, spoiled)], put=[(table, field, text)])])
                 world.log("operator", f"repairs {field} of {table}")
