@@ -60,6 +60,13 @@ def test_plain_lines_tell_each_change_once_and_progress_now_and_then(committer, 
     assert news() == ""
 
 
+def test_plain_lines_keep_their_columns_when_a_step_asks_a_person(committer, capsys):
+    answer(committer, id := started(committer, sales()), "count", outputs={"rows": 7})
+    Lines().show(view_execution(committer, id))
+    count, review = capsys.readouterr().out.splitlines()
+    assert count.index("rows=7") == review.index("Waits for a person")
+
+
 def test_following_outlives_a_restart_of_the_store(own_redis, caplog):
     committer = Committer(open_store(own_redis.url), Settings())
     id, seen = started(committer, sales()), []

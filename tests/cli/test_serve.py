@@ -160,6 +160,7 @@ def test_dev_runs_handlers_on_the_mock_and_prints_what_a_shell_needs(tmp_path):
     with callstep(tmp_path, *words, AWS_ENDPOINT_URL_S3="http://127.0.0.1:9") as dev:
         url = url_in(dev, "export AWS_ENDPOINT_URL=")
         assert "\nunset AWS_ENDPOINT_URL_S3\n" in dev.log()
+        assert "Sign in" not in dev.log()
         api = sagemaker(url)
         create(api)
         arn = start(api)
@@ -175,6 +176,12 @@ def test_dev_runs_handlers_on_the_mock_and_prints_what_a_shell_needs(tmp_path):
         dev.popen.terminate()
         assert dev.popen.wait(60) == 0
         assert "Traceback" not in dev.log()
+
+
+def test_dev_with_a_key_says_how_to_sign_in(tmp_path):
+    with callstep(tmp_path, "dev", "--port", 0, "--jobs", "host") as dev:
+        url_in(dev, "export AWS_ENDPOINT_URL=")
+        assert "# Sign in to the pages with the AWS_ACCESS_KEY_ID" in dev.log()
 
 
 def test_dev_keeps_its_executions_and_sends_their_requests_again_after_a_restart(tmp_path):

@@ -18,6 +18,13 @@ def test_an_execution_shows_its_parameters_outputs_and_what_each_step_waits_for(
         assert part in shown
 
 
+def test_a_step_points_to_its_log_only_if_it_has_one(installed):
+    id = started(installed, sales())
+    assert "callstep logs" not in words(callstep("show", id, "count"))
+    answer(installed, id, "count", ReplyStatus.HEARTBEAT, delivery="first", log="reading\n")
+    assert f"Its log: callstep logs {id} count" in words(callstep("show", id, "count"))
+
+
 def test_a_step_shows_arguments_progress_attempts_and_history(installed):
     id = started(installed, sales(), Limit=3)
     answer(installed, id, "count", ReplyStatus.FAILED, reason="No disk.", error="OSError")

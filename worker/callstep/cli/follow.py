@@ -14,7 +14,7 @@ from callstep.core.waiting import wait_for_end
 from callstep.engine.records import ExecutionRecord, StepStatus
 from callstep.store import keys
 from callstep.times import SECOND
-from callstep.views.status import ExecutionView, StepView, view_execution
+from callstep.views.status import ASKING, ExecutionView, StepView, view_execution
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -94,12 +94,14 @@ class Lines:
             self._said_queued = True
             print(one_line(report.queued), file=self._out, flush=True)
         width = max((len(step.record.name) for step in report.steps), default=0)
+        may_ask = any(step.planned.kind.asks_person for step in report.steps)
+        status_width = len(ASKING.word) if may_ask else _STATUS_WIDTH
         for step in report.steps:
             if step.record.status is not StepStatus.PENDING and self._is_news(step, report.now):
                 name, status, time, text = step_row(step, report.now)
                 time = time if step.record.status.settled else ""
                 text += _how_to_answer(step, report)
-                line = f"{name:{width}}  {status:{_STATUS_WIDTH}}  {time:>7}  {text}"
+                line = f"{name:{width}}  {status:{status_width}}  {time:>7}  {text}"
                 print(one_line(line).rstrip(), file=self._out, flush=True)
 
     def _is_news(self, step: StepView, now: int) -> bool:

@@ -206,7 +206,7 @@ def dev(
         if as_json:
             print_json({"url": stack.endpoint, "export": variables, "unset": overriding})
         else:
-            _print_welcome(stack.endpoint, variables, overriding)
+            _print_welcome(stack.endpoint, variables, overriding, has_key=stack.key is not None)
         has_demo = False
         while True:
             # Once `callstep demo` has stored its pipeline, the pages can start it.
@@ -227,10 +227,14 @@ def _overrides_the_mock(variable: str) -> bool:
     )
 
 
-def _print_welcome(url: str, variables: dict[str, str], overriding: list[str]) -> None:
+def _print_welcome(
+    url: str, variables: dict[str, str], overriding: list[str], has_key: bool
+) -> None:
     """All of it is valid shell, so it can be pasted whole."""
+    sign_in = "# Sign in to the pages with the AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY below."
     lines = [
         f"# Callstep and mocked AWS are at {url}, and so are the pages. Ctrl-C ends them.",
+        *([sign_in] if has_key else []),
         "# In the shell where your own code runs:",
         *(f"unset {shlex.quote(name)}" for name in overriding),
         *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),

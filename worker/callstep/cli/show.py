@@ -33,6 +33,7 @@ from callstep.core.executions import Executions
 from callstep.engine.records import Attempt, ExecutionRecord, HistoryEntry, StepStatus
 from callstep.phrases import shortened
 from callstep.views.items import items_of, short_item
+from callstep.views.job_logs import LogReader
 from callstep.views.status import (
     ExecutionView,
     StepView,
@@ -181,7 +182,7 @@ def _show_step(
     )
     attempts = [_attempt(number, each, now) for number, each in enumerate(record.attempts, 1)]
     _section("Attempts", attempts, status_column=1)
-    if record.attempts and planned.kind.channel == "sqs":
+    if record.attempts and LogReader(committer, execution.id, record, len(record.attempts)).read():
         say(f"  Its log: callstep logs {execution.id} {name}")
     _section("Children", _rows(committer, execution.id, shown, whole), status_column=1)
     if len(shown) < len(children):

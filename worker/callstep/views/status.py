@@ -38,6 +38,9 @@ class Label:
     word: str  # what it is called
 
 
+ASKING = Label("asking", "Needs an answer")
+
+
 @attrs.frozen
 class StepView:
     """What a step is doing, for the pages, the commands and the test results."""
@@ -62,7 +65,7 @@ class StepView:
         if record.reason == UNREADABLE:
             return Label("failed", "Unreadable")
         if self.asks_person:
-            return Label("asking", "Needs an answer")
+            return ASKING
         if record.waits_for is WaitReason.RETRY:
             return Label("starting", "Retrying")
         if record.waits_for is WaitReason.POOL:
