@@ -25,6 +25,14 @@ def test_a_step_points_to_its_log_only_if_it_has_one(installed):
     assert f"Its log: callstep logs {id} count" in words(callstep("show", id, "count"))
 
 
+def test_a_step_points_to_the_log_of_an_earlier_attempt(installed):
+    id = started(installed, sales())
+    answer(installed, id, "count", ReplyStatus.FAILED, reason="No disk.", traceback="OSError\n")
+    Executions(installed).retry(id)
+    assert f"callstep logs {id} count --attempt 1" in words(callstep("show", id, "count"))
+    assert "has no log. Try --attempt 1." in callstep("logs", id, "count").output
+
+
 def test_a_step_shows_arguments_progress_attempts_and_history(installed):
     id = started(installed, sales(), Limit=3)
     answer(installed, id, "count", ReplyStatus.FAILED, reason="No disk.", error="OSError")

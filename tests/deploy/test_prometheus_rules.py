@@ -115,7 +115,7 @@ def test_each_fault_of_the_installation_fires_its_own_alert_and_no_other(prometh
     prometheus.expect("CallstepHasNewDeadLetters")
     prometheus.expect(minutes=15)
 
-    mark = encode(SetAside(since=stage.now, reason="Damaged.", revision="1"))
+    mark = encode(SetAside(since=stage.now, reason="Damaged."))
     store.backend.write([Write(put=[(keys.SET_ASIDE, "id", mark)])])
     prometheus.expect("CallstepExecutionIsSetAside")
     store.backend.write([Write(erase=[keys.SET_ASIDE])])

@@ -1,4 +1,11 @@
+import pytest
+
+from callstep import StepRetryPolicy
+from callstep.engine.events import RequestRefused
+from callstep.errors import Unreachable
 from tests.support.scenes import Scene, call
+
+ON_OUTAGE = [StepRetryPolicy(["Step.SERVICE_FAULT"], interval_seconds=60)]
 
 
 def beat(scene, delivery=None, **fields):
@@ -59,3 +66,50 @@ def test_a_stopping_has_the_reference_whichever_came_first():
     for _ in range(2):
         beat(scene, "1", deferred=True, reference="job-8")
     assert stoppings(scene) == [None, "job-8"]
+
+
+def refuse(scene):
+    event = RequestRefused(scene.id, "a", scene.token("a"), "No access.", "Step.SERVICE_FAULT")
+    scene.worker.committer.commit_one(event)
+    scene.worker.drain()
+
+
+def lose_the_answer(scene, meanwhile=lambda: None):
+    """Start a step whose request arrives, though the call that sends it fails."""
+    send = scene._send
+
+    def send_and_fail(url, messages):
+        scene._send = send
+        send(url, messages)
+        meanwhile()
+        return [Unreachable("The call timed out.")]
+
+    scene._send = send_and_fail
+    scene.start()
+
+
+def test_a_job_is_told_to_stop_when_its_attempt_fails_for_a_call_that_lost_its_answer():
+    lose_the_answer(scene := Scene(call("a", retry_policies=ON_OUTAGE)))
+    assert (record(scene).waits_for, scene.told_to_stop) == ("retry", ["a"])
+
+
+def test_a_stop_waits_for_a_job_whose_call_lost_its_answer():
+    scene = Scene(call("a", retry_policies=ON_OUTAGE))
+    lose_the_answer(scene, meanwhile=lambda: scene.stop(drain=False))
+    assert (scene.status, scene.told_to_stop) == ("Stopping", ["a"])
+    assert scene.advance("PT1H").status == "Stopped"
+
+
+@pytest.mark.parametrize("is_stopping", [False, True])
+@pytest.mark.parametrize(
+    "earlier", [lambda it: beat(it, "1"), lambda it: it.operations.resend(it.id, "a")]
+)
+def test_a_refusal_does_not_forget_a_job_that_an_earlier_call_delivered(earlier, is_stopping):
+    earlier(scene := Scene(call("a")).start())
+    refuse(scene.stop(drain=False) if is_stopping else scene)
+    assert (scene.status, scene.told_to_stop) == ("Stopping" if is_stopping else "Failed", ["a"])
+
+
+def test_a_stop_does_not_wait_for_a_request_that_was_only_ever_refused():
+    refuse(scene := Scene(call("a")).start().stop(drain=False))
+    assert (scene.status, record(scene).reason) == ("Stopped", "It was stopped. No access.")

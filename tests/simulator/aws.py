@@ -137,6 +137,8 @@ class Aws:
             self._ledger.request_failed(request.token)
             raise Unreachable("Lambda answered ServiceException.")
         self._world.log(self._name, f"invokes {request.token} {request.arguments}")
+        if self._process.makes_all_the_calls_it_can:
+            self._ledger.call_took_the_last_place(request.token)
         self._ledger.request_sent(request)
         return self._handlers.run_function(request)
 

@@ -85,15 +85,13 @@ class Ledger:
         if refused:
             known.refused = True
         else:
-            if known.step.kind == "Lambda" and not known.sent:
-                self._let_other_calls_wait()
             known.sent = True
             self.paid("is not sent", request.token)
             self._owe_stopping(known)
 
-    def _let_other_calls_wait(self):
+    def call_took_the_last_place(self, first):
         """A worker makes few Lambda calls at once, so the others wait while their line moves."""
-        for what, token in self._owed:
+        for what, token in self._owed if ("is not sent", first) in self._owed else ():
             if what == "is not sent" and self.attempts[token].step.kind == "Lambda":
                 self.owe_request(token)
 

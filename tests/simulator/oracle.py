@@ -211,7 +211,8 @@ class Oracle:
                 ledger.owe_request(token)
             outcome, unanswered = attempt.get("outcome"), "accepted" not in attempt
             stopped = stopping and outcome == "Stopped" and unanswered
-            if new.get("status") == "Stopping" or outcome == "TimedOut" or stopped:
+            given_up = outcome == "TimedOut" or (outcome == "Failed" and unanswered)
+            if new.get("status") == "Stopping" or given_up or stopped:
                 ledger.call_off(known)
             if outcome or known.called_off:
                 ledger.paid("is not sent", token)

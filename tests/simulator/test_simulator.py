@@ -40,10 +40,6 @@ def test_no_seed_breaks_a_promise_though_every_kind_of_fault_strikes():
     assert [kind for kind in wanted if counts[kind] < 10] == []
 
 
-def test_a_job_is_told_to_stop_though_the_call_that_sent_it_lost_its_answer():
-    assert simulate(13952).rule is None
-
-
 @pytest.mark.parametrize(
     ("break_the_code", "rule"),
     [

@@ -38,6 +38,11 @@ class WorkerProcess(Process):
             self._worker.outbox.is_idle and self._worker.replies.is_idle
         )
 
+    @property
+    def makes_all_the_calls_it_can(self):
+        functions = [lane for lane in self._worker.outbox._lanes.values() if lane.is_function]
+        return sum(lane.held for lane in functions) >= functions[0].width
+
     def report(self):
         self._run([self._worker.report])
 

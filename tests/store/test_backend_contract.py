@@ -47,6 +47,7 @@ def test_write_with_one_unmet_expectation_changes_nothing(backend):
         {"expect_rank": [("i", "m", 6)]},
         {"expect_rank": [("i", "n", 0)]},
         {"expect_empty": ["i"]},
+        {"expect_empty": ["t"]},
     ]
     writes = [Write(**each, drop=[("t", "a")], unrank=[("i", "m")]) for each in unmet]
     assert backend.write(writes) == [False] * len(unmet)

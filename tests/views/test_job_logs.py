@@ -1,9 +1,10 @@
 import pytest
 
 from callstep.engine.job_logs import HEAD_PAGES, PAGE, TAIL_PAGES
-from callstep.errors import NotFound
+from callstep.errors import Damaged, NotFound
 from callstep.handlers.job_log import JobLog
 from callstep.store import keys
+from callstep.store.backend import Write
 from callstep.views.job_logs import LogReader
 from tests.support.scenes import Scene, call
 
@@ -76,3 +77,20 @@ def test_a_call_of_on_stop_is_named_and_is_no_second_delivery(scene):
 def test_colour_codes_are_left_out_and_other_control_codes_are_spelled(scene):
     send(scene, (0, "\x1b[1;31mloss\x1b[0m 0.3\x1b[m\x1b[2J\n"))
     assert reader(scene).read() == "loss 0.3\\x1b[2J\n"
+
+
+@pytest.mark.parametrize("text", ["{", "7", "[[1]]", '[["a", "b"]]'])
+@pytest.mark.parametrize("choose", [min, max], ids=["index", "page"])
+def test_a_damaged_log_is_named_and_does_not_hold_up_the_outcome(scene, choose, text):
+    send(scene, (0, "one\n"))
+    backend, table = scene.worker.committer.store.backend, keys.values(scene.id)
+    backend.write([Write(put=[(table, choose(backend.read_table(table)), text)])])
+    with pytest.raises(Damaged, match=r"'log:a:1:.* is damaged"):
+        reader(scene).read()
+    scene.reply("a", "Succeeded", delivery="1", log="two\n", log_offset=4)
+    assert (scene.status, reader(scene).read()) == ("Succeeded", "[4 characters left out]\ntwo\n")
+
+
+def test_half_of_a_surrogate_pair_is_no_damage(scene):
+    send(scene, (0, "a\udc80"), (2, "b"), delivery="\udc80")
+    assert reader(scene).read() == "a\\udc80b"

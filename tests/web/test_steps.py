@@ -6,6 +6,8 @@ from callstep import (
     ForEachStep,
     Pipeline,
 )
+from callstep.store import keys
+from callstep.store.backend import Write
 from tests.web.scenes import call, chain, jobs, loop
 
 
@@ -17,6 +19,16 @@ def test_a_steps_page_shows_its_log_as_text(stage, guest):
     plain = guest.open(*page.links("log.txt")).response
     assert (plain.mimetype, plain.text) == ("text/plain", "<b>epoch 1</b>\\x1b[2J\n")
     assert guest.open(f"/executions/{id}/steps/s0?attempt=2").status == 404
+
+
+def test_a_steps_page_opens_though_its_log_is_damaged(stage, guest):
+    id = stage.start(chain(1))
+    stage.reply(id, "s0", "Heartbeat", delivery="1", log="epoch 1")
+    backend, table = stage.committer.store.backend, keys.values(id)
+    logs = [field for field in backend.read_table(table) if field.startswith("log:")]
+    backend.write([Write(put=[(table, field, "{") for field in logs])])
+    page = guest.open(f"/executions/{id}/steps/s0")
+    assert (page.status, "is damaged" in page.html) == (200, True)
 
 
 def test_a_failed_steps_log_comes_first_and_its_error_is_named_once(stage, guest):

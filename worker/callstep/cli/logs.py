@@ -10,7 +10,7 @@ from callstep.cli.terminal import remark
 from callstep.core.committer import Committer
 from callstep.engine.records import StepRecord
 from callstep.errors import InvalidInput
-from callstep.views.job_logs import LogReader
+from callstep.views.job_logs import LogReader, latest_with_log
 from callstep.views.status import require_step, view_steps
 
 _POLL_SECONDS = 0.5
@@ -48,7 +48,11 @@ def logs(id: str, step: str | None, follow: bool, attempt: int | None) -> None:
             has_log = _print(LogReader(committer, execution.id, view.record, number).read())
         else:
             has_log = False
-        if not has_log:
+        if has_log:
+            return
+        if other := latest_with_log(committer, execution.id, view.record):
+            remark(f"This attempt of step '{step}' has no log. Try --attempt {other}.")
+        else:
             remark(f"Step '{step}' has no log. {'' if follow else view.why}".rstrip())
 
 

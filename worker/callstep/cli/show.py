@@ -33,7 +33,7 @@ from callstep.core.executions import Executions
 from callstep.engine.records import Attempt, ExecutionRecord, HistoryEntry, StepStatus
 from callstep.phrases import shortened
 from callstep.views.items import items_of, short_item
-from callstep.views.job_logs import LogReader
+from callstep.views.job_logs import latest_with_log
 from callstep.views.status import (
     ExecutionView,
     StepView,
@@ -182,8 +182,9 @@ def _show_step(
     )
     attempts = [_attempt(number, each, now) for number, each in enumerate(record.attempts, 1)]
     _section("Attempts", attempts, status_column=1)
-    if record.attempts and LogReader(committer, execution.id, record, len(record.attempts)).read():
-        say(f"  Its log: callstep logs {execution.id} {name}")
+    if logged := latest_with_log(committer, execution.id, record):
+        which = f" --attempt {logged}" if logged < len(record.attempts) else ""
+        say(f"  Its log: callstep logs {execution.id} {name}{which}")
     _section("Children", _rows(committer, execution.id, shown, whole), status_column=1)
     if len(shown) < len(children):
         say(f"  and {len(children) - len(shown):,} more, which --all lists")

@@ -3,8 +3,14 @@
 Pieces may come twice, late or in any order, so each says where in its delivery's output it begins.
 """
 
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
 from callstep.engine.records import Attempt
 from callstep.engine.transaction import Transaction
+from callstep.errors import Damaged
 from callstep.messages import Reply
 
 PAGE = 16 * 1024  # characters
@@ -12,15 +18,24 @@ HEAD_PAGES, TAIL_PAGES = 4, 12
 TRACEBACK = "traceback"  # stands for a delivery whose output is the failure's traceback
 
 Fragment = tuple[int, str]  # an offset, and the text from there on
+Page = tuple[str, int]  # a delivery, and a number within it
 
 
 def index_key(step: str, number: int, attempt: Attempt) -> str:
-    """Name the list of an attempt's pages, each a delivery and a number, in reading order."""
+    """Name the list of an attempt's pages, in reading order."""
     return f"log:{step}:{number}:{attempt.started_at}"
 
 
 def page_key(index: str, delivery: str, page: int) -> str:
     return f"{index}:{delivery.encode(errors='backslashreplace').hex()}:{page}"
+
+
+def rows_in(value: Any, key: str, row: object) -> list[Any]:
+    """Give a stored index or page as a list of the type `row`, or raise `Damaged`."""
+    try:
+        return [msgspec.convert(each, row) for each in value or ()]
+    except (TypeError, msgspec.ValidationError) as error:
+        raise Damaged(f"The value '{key}' is damaged: {error}.") from None
 
 
 def add(tx: Transaction, step: str, number: int, attempt: Attempt, reply: Reply) -> None:
@@ -35,7 +50,7 @@ def add(tx: Transaction, step: str, number: int, attempt: Attempt, reply: Reply)
 
 
 def _add_piece(tx: Transaction, index: str, delivery: str, offset: int, text: str) -> None:
-    before = [(name, page) for name, page in tx.value(index, required=False) or ()]
+    before = _read(tx, index, Page)
     touched = [
         (delivery, page) for page in range(offset // PAGE, (offset + len(text) - 1) // PAGE + 1)
     ]
@@ -48,12 +63,19 @@ def _add_piece(tx: Transaction, index: str, delivery: str, offset: int, text: st
         tx.keep(page_key(index, *dropped), None)
     for place in (it for it in touched if it in pages):
         key, start = page_key(index, *place), max(offset, place[1] * PAGE)
-        known = (place in before and tx.value(key, required=False)) or []
+        known = _read(tx, key, Fragment) if place in before else []
         part = text[start - offset : (place[1] + 1) * PAGE - offset]
-        tx.keep(key, fragments := _joined([*map(tuple, known), (start, part)]))
+        tx.keep(key, fragments := _joined([*known, (start, part)]))
         tx.bytes_used += sum(len(each) for _, each in fragments)
     if pages != before:
         tx.keep(index, pages)
+
+
+def _read(tx: Transaction, key: str, row: object) -> list[Any]:
+    """A damaged part of a log is begun again, since it must not hold up the step's outcome."""
+    with suppress(Damaged):
+        return rows_in(tx.value(key, required=False), key, row)
+    return []
 
 
 def _joined(fragments: list[Fragment]) -> list[Fragment]:

@@ -96,16 +96,21 @@ def _read_outputs(
     )
 
 
-def refused(tx: Transaction, step: str, token: str, reason: str, error: str) -> None:
-    """Fail an attempt whose request the queue, function or broker refused."""
+def refused(
+    tx: Transaction, step: str, token: str, reason: str, error: str, in_outage: bool
+) -> None:
+    """End an attempt whose request the queue, function or broker refused."""
     record, (planned, _) = tx.step(step), tx.plan.locate(step)
     if (attempt := record.open_attempt) is None or attempt.token != token:
         return
-    if record.status is StepStatus.STOPPING:
-        # Its `Stopping` still goes out: a call whose answer was lost may have delivered it.
-        attempts.stop(tx, record, planned, "It was stopped, and its request had not arrived.")
-    else:
+    may_have_arrived = in_outage or attempt.resends or attempt.heard_at is not None
+    may_be_running = may_have_arrived and planned.kind.hears_stops
+    if record.status is not StepStatus.STOPPING:
+        if may_be_running:
+            attempts.cancel_request(tx, record, planned, attempt)
         attempts.fail(tx, record, planned, reason, error)
+    elif not may_be_running:  # Otherwise its handler has the grace period to answer.
+        attempts.stop(tx, record, planned, f"It was stopped. {reason}")
 
 
 def unsent(tx: Transaction, step: str, token: str) -> None:

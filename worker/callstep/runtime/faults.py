@@ -34,13 +34,13 @@ def commit_or_set_aside(committer: Committer, events: Sequence[StepEvent]) -> Co
 
 def resume_all(committer: Committer) -> None:
     """Try the kept events of each execution that is set aside."""
-    for id, mark in committer.store.set_aside.all().items():
+    for id in committer.store.set_aside.all():
         try:
             # The replies go first, so that no timeout overtakes one.
             is_well = _replay(committer, id, replies=True) and _replay(committer, id, replies=False)
         except Damaged:  # A newer worker kept the event.
             continue
-        if is_well and committer.store.set_aside.remove(id, mark):
+        if is_well and committer.store.set_aside.remove(id):
             logs.event("execution.resumed", "It is no longer set aside.", execution=id)
 
 

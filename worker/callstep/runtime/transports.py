@@ -85,7 +85,8 @@ class Performed:
             self.finish(task)
         else:
             reason = f"Its request could not be delivered. {error}"
-            self.finish(task, RequestRefused(*where, task.request.token, reason, kind))
+            in_outage = isinstance(error, Unreachable)
+            self.finish(task, RequestRefused(*where, task.request.token, reason, kind, in_outage))
 
 
 def _invoke(task: SendRequest) -> Reply | None:

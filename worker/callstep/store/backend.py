@@ -27,7 +27,7 @@ class Write:
     # (table, field, text) that must hold, where None is absence.
     expect: list[tuple[str, str, str | None]] = attrs.Factory(list)
     expect_rank: list[tuple[str, str, int]] = attrs.Factory(list)  # (index, member, rank)
-    expect_empty: list[str] = attrs.Factory(list)  # indexes with no member
+    expect_empty: list[str] = attrs.Factory(list)  # tables and indexes that hold nothing
     # A (table, field, text) that only this write puts. Finding it shows that the write was made
     # before and its answer was lost, so it counts as made and is not made again.
     marker: tuple[str, str, str] | None = None

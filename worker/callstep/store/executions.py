@@ -11,7 +11,14 @@ from callstep.engine.records import ExecutionRecord, ExecutionStatus, StepRecord
 from callstep.errors import Damaged
 from callstep.store import keys
 from callstep.store.backend import ALL, FAR, Backend, Write
-from callstep.store.codec import decode, decode_archive, decode_execution, decode_step, encode
+from callstep.store.codec import (
+    decode,
+    decode_archive,
+    decode_execution,
+    decode_step,
+    encode,
+    reading,
+)
 from callstep.store.limits import LimitStore
 from callstep.store.snapshot import MAPPINGS, Snapshot, archive_fields, step_ranks
 from callstep.store.values import StoredMapping, ValueCache, Values
@@ -119,7 +126,16 @@ class ExecutionStore:
 
     def values(self, id: str, names: Sequence[str]) -> dict[str, Any]:
         [texts] = self._backend.read([(keys.values(id), names)])
-        return {name: decode(text) for name, text in zip(names, texts, strict=True) if text}
+        found = {}
+        for name, text in zip(names, texts, strict=True):
+            if text:
+                with reading(f"The value '{name}'"):
+                    found[name] = decode(text)
+        return found
+
+    def has_values(self, id: str, names: Sequence[str]) -> list[bool]:
+        [texts] = self._backend.read([(keys.values(id), names)])
+        return [text is not None for text in texts]
 
     def locate(self, tokens: Sequence[str]) -> list[StepId | None]:
         """Find the step of each token, or None."""

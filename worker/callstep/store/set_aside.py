@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from callstep.engine.events import ReplyReceived, Resend, StepEvent, TimerFired
-from callstep.messages import ReplyStatus
+from callstep.messages import Reply, ReplyStatus
+from callstep.randomness import random_hex
 from callstep.store import keys
-from callstep.store.backend import Backend, Row, Write, in_parts
+from callstep.store.backend import Backend, Write, in_parts
 from callstep.store.codec import build, decode, decode_event, encode, encode_typed
-from callstep.store.snapshot import new_revision
 
 
 @attrs.frozen
@@ -19,7 +19,6 @@ class SetAside:
 
     since: int  # when a worker first met the fault
     reason: str  # the latest fault
-    revision: str  # changes whenever an event is kept
 
 
 @attrs.frozen
@@ -38,18 +37,10 @@ class SetAsideStore:
         """Set an execution aside, and keep its events. Return whether it was not before."""
         before = self.get(id)
         put = [(keys.parked(id), _key(event), encode_typed(_dated(event, now))) for event in events]
+        mark = (keys.SET_ASIDE, id, encode(SetAside(before.since if before else now, reason)))
         for part in list(in_parts(put)) or [[]]:
-            mark = SetAside(before.since if before else now, reason, new_revision())
-            self._put(part, (keys.SET_ASIDE, id, encode(mark)))
+            self._backend.write([Write(put=[*part, mark])])
         return before is None
-
-    def _put(self, events: list[Row], mark: Row) -> None:
-        """Guard the write, since a repeat could otherwise add events under a mark already read."""
-        (table, id, _), is_made = mark, False
-        while not is_made:
-            [[old]] = self._backend.read([(table, [id])])
-            write = Write([(table, id, old)], marker=mark, put=[*events, mark])
-            [is_made] = self._backend.write([write])
 
     def events(self, id: str) -> Iterator[dict[str, StepEvent]]:
         """Yield the events that were kept, in pages by key."""
@@ -60,9 +51,9 @@ class SetAsideStore:
         if done:
             self._backend.write([Write(drop=[(keys.parked(id), key) for key in done])])
 
-    def remove(self, id: str, mark: SetAside) -> bool:
-        """Let an execution go on, unless another event has been kept since `mark` was read."""
-        write = Write([(keys.SET_ASIDE, id, encode(mark))], drop=[(keys.SET_ASIDE, id)])
+    def remove(self, id: str) -> bool:
+        """Let an execution go on, unless an event is still kept for it."""
+        write = Write(expect_empty=[keys.parked(id)], drop=[(keys.SET_ASIDE, id)])
         return self._backend.write([write])[0]
 
 
@@ -78,9 +69,15 @@ def _key(event: StepEvent) -> str:
     detail = ""
     if isinstance(event, ReplyReceived):
         reply = event.reply
-        detail = reply.token if reply.status is ReplyStatus.HEARTBEAT else encode(reply)
+        detail = encode([reply.token, reply.delivery] if _is_routine(reply) else reply)
     elif isinstance(event, Resend):  # Each is for another request, though they look alike.
-        detail = new_revision()
+        detail = random_hex(16)
     elif not isinstance(event, TimerFired):
         detail = encode(event)
     return f"{event.step}:{type(event).__name__}:{hashlib.sha256(detail.encode()).hexdigest()[:16]}"
+
+
+def _is_routine(reply: Reply) -> bool:
+    """Say whether a reply is a heartbeat that has nothing that the next one would lack."""
+    said_once = reply.log or reply.deferred or (reply.reference, reply.returned) != (None, None)
+    return reply.status is ReplyStatus.HEARTBEAT and not said_once

@@ -181,7 +181,7 @@ class SqliteBackend:
             and all(
                 self.rank_of(index, member) == rank for index, member, rank in write.expect_rank
             )
-            and not any(self.ranked(index, limit=1) for index in write.expect_empty)
+            and all(map(self._is_empty, write.expect_empty))
         ):
             return write.marker is not None and self._holds(*write.marker)
         for table in write.erase:
@@ -190,6 +190,10 @@ class SqliteBackend:
             if rows := getattr(write, part):
                 database.executemany(statement, rows)
         return True
+
+    def _is_empty(self, key: str) -> bool:
+        has_field = self._rows("SELECT 1 FROM callstep_fields WHERE key = ? LIMIT 1", key)
+        return not (has_field or self.ranked(key, limit=1))
 
     def _holds(self, table: str, field: str, text: str | None) -> bool:
         found = self._rows(

@@ -3,13 +3,20 @@
 import re
 
 from callstep.core.committer import Committer
-from callstep.engine.job_logs import TRACEBACK, index_key, page_key
+from callstep.engine.job_logs import TRACEBACK, Fragment, Page, index_key, page_key, rows_in
 from callstep.engine.records import StepRecord
 from callstep.errors import NotFound
 from callstep.messages import ON_STOP_DELIVERY
 from callstep.phrases import counted, printable, without_tickets
 
 _COLOUR = re.compile(r"\x1b\[[0-9;:]*m")  # a terminal's code for a colour or a style
+
+
+def latest_with_log(committer: Committer, execution: str, record: StepRecord) -> int | None:
+    """Give the number of the step's latest attempt that has a log."""
+    indexes = [index_key(record.name, *each) for each in enumerate(record.attempts, 1)]
+    stored = committer.store.executions.has_values(execution, indexes)
+    return max((number for number, has_log in enumerate(stored, 1) if has_log), default=None)
 
 
 class LogReader:
@@ -55,7 +62,8 @@ class LogReader:
         return start + text
 
     def _fragments(self) -> list[tuple[str, int, str]]:
-        pages = self._executions.values(self._execution, [self._index]).get(self._index, [])
+        index = self._executions.values(self._execution, [self._index]).get(self._index)
+        pages = rows_in(index, self._index, Page)
         keys = {page_key(self._index, delivery, page): delivery for delivery, page in pages}
         found = self._executions.values(self._execution, list(keys)) if keys else {}
-        return [(keys[key], offset, text) for key in keys for offset, text in found.get(key, ())]
+        return [(keys[key], *it) for key in keys for it in rows_in(found.get(key), key, Fragment)]

@@ -11,6 +11,7 @@ from callstep.definition.plan import instance_name
 from callstep.drawing.outline import dependency_label
 from callstep.drawing.svg import picture_of
 from callstep.engine.records import ExecutionStatus, StepRecord, StepStatus
+from callstep.errors import Damaged
 from callstep.phrases import listed
 from callstep.views.items import items_of
 from callstep.views.job_logs import LogReader
@@ -135,7 +136,10 @@ def step_page(
 def _log(seen: ExecutionView, shown: StepView) -> dict[str, Any] | None:
     if not (number := number_in_query("attempt", len(shown.record.attempts))):
         return None
-    text = LogReader(committer(), seen.execution.id, shown.record, number).read()
+    try:
+        text = LogReader(committer(), seen.execution.id, shown.record, number).read()
+    except Damaged as error:  # The rest of the page is still of use.
+        text = f"[{error}]"
     return {"attempt": number, "text": text}
 
 
