@@ -11,7 +11,8 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/base
 	$(BIN)/callstep demo
 
-test: lint programs
+test:
+	@$(MAKE) --no-print-directory -j2 lint programs
 	$(BIN)/pytest -n auto --dist loadfile $(PYTEST_FLAGS)
 
 lint: .venv/all

@@ -22,6 +22,8 @@ os.environ.update(
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     # A call that no test redirected or mocked meets a closed port.
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    # XGBoost's idle threads would otherwise spin, on cores that the other tests need.
+    OMP_WAIT_POLICY="passive",
 )
 
 # A shell starts a background job with Ctrl-C ignored, and the tests' processes would inherit that.
