@@ -1,6 +1,7 @@
 import pytest
 
 from callstep import StepRetryPolicy
+from callstep.aws.clients import Refused
 from callstep.engine.events import RequestRefused
 from callstep.errors import Unreachable
 from tests.support.scenes import Scene, call
@@ -74,23 +75,48 @@ def refuse(scene):
     scene.worker.drain()
 
 
+def fail_one_call(scene, error, first=lambda url, messages: None):
+    send = scene._send
+
+    def fail(url, messages):
+        scene._send = send
+        first(url, messages)
+        return [error]
+
+    scene._send = fail
+
+
 def lose_the_answer(scene, meanwhile=lambda: None):
     """Start a step whose request arrives, though the call that sends it fails."""
     send = scene._send
-
-    def send_and_fail(url, messages):
-        scene._send = send
-        send(url, messages)
-        meanwhile()
-        return [Unreachable("The call timed out.")]
-
-    scene._send = send_and_fail
+    fail_one_call(scene, Unreachable("Timed out."), lambda *call: (send(*call), meanwhile()))
     scene.start()
 
 
 def test_a_job_is_told_to_stop_when_its_attempt_fails_for_a_call_that_lost_its_answer():
     lose_the_answer(scene := Scene(call("a", retry_policies=ON_OUTAGE)))
     assert (record(scene).waits_for, scene.told_to_stop) == ("retry", ["a"])
+
+
+def test_work_that_such_a_job_defers_is_cancelled():
+    lose_the_answer(scene := Scene(call("a", retry_policies=ON_OUTAGE)))
+    beat(scene, "1", deferred=True, reference="job-7")
+    assert stoppings(scene) == [None, "job-7"]
+
+
+def test_a_lost_answer_is_remembered_when_the_next_call_is_refused():
+    lose_the_answer(scene := Scene(call("a")))
+    fail_one_call(scene, Refused("No access."))
+    assert (scene.advance("PT1M").status, scene.told_to_stop) == ("Failed", ["a"])
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_no_job_is_assumed_if_no_call_can_have_arrived(is_stopped):
+    scene, error = Scene(call("a", retry_policies=ON_OUTAGE)), Unreachable("It is down.")
+    error.__cause__ = ConnectionRefusedError()
+    fail_one_call(scene, error, lambda *_: is_stopped and scene.stop(drain=False))
+    assert scene.start().status == ("Stopped" if is_stopped else "Executing")
+    assert is_stopped or scene.sent == []
 
 
 def test_a_stop_waits_for_a_job_whose_call_lost_its_answer():

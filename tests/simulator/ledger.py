@@ -90,9 +90,13 @@ class Ledger:
             self._owe_stopping(known)
 
     def call_took_the_last_place(self, first):
-        """A worker makes few Lambda calls at once, so the others wait while their line moves."""
-        for what, token in self._owed if ("is not sent", first) in self._owed else ():
-            if what == "is not sent" and self.attempts[token].step.kind == "Lambda":
+        """A worker makes few Lambda calls at once, so later ones wait while their line moves."""
+        if ("is not sent", first) not in self._owed:
+            return
+        requested_at = self.attempts[first].attempt["started_at"]
+        for token, known in self.attempts.items():
+            is_behind = known.step.kind == "Lambda" and known.attempt["started_at"] >= requested_at
+            if is_behind and ("is not sent", token) in self._owed:
                 self.owe_request(token)
 
     def request_failed(self, token):

@@ -53,6 +53,8 @@ def test_a_heartbeat_replaces_only_one_that_has_nothing_more_to_say(store):
         beat(returned="No handler fits."),
         beat("2"),
         beat(progress=0.9),
+        beat(message="half"),
+        beat(),
     ]
     for event in beat(progress=0.1), *wanted:
         store.set_aside.add("e", "A value is missing.", [event], 1)

@@ -85,7 +85,7 @@ def test_a_damaged_log_is_named_and_does_not_hold_up_the_outcome(scene, choose, 
     send(scene, (0, "one\n"))
     backend, table = scene.worker.committer.store.backend, keys.values(scene.id)
     backend.write([Write(put=[(table, choose(backend.read_table(table)), text)])])
-    with pytest.raises(Damaged, match=r"'log:a:1:.* is damaged"):
+    with pytest.raises(Damaged, match="log of attempt 1 of step 'a' is damaged"):
         reader(scene).read()
     scene.reply("a", "Succeeded", delivery="1", log="two\n", log_offset=4)
     assert (scene.status, reader(scene).read()) == ("Succeeded", "[4 characters left out]\ntwo\n")

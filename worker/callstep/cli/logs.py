@@ -50,7 +50,8 @@ def logs(id: str, step: str | None, follow: bool, attempt: int | None) -> None:
             has_log = False
         if has_log:
             return
-        if other := latest_with_log(committer, execution.id, view.record):
+        other = latest_with_log(committer, execution.id, view.record)
+        if other and other != (attempt or len(view.record.attempts)):
             remark(f"This attempt of step '{step}' has no log. Try --attempt {other}.")
         else:
             remark(f"Step '{step}' has no log. {'' if follow else view.why}".rstrip())

@@ -102,7 +102,7 @@ class RequestRefused(StepEvent):
     token: str = attrs.field(repr=False)  # of the attempt
     reason: str  # what the queue, function or broker said
     error: str  # the name that retry policies match
-    in_outage: bool = False  # if so, a call may have delivered the request and lost its answer
+    may_have_arrived: bool = False  # by this call or an earlier one, whose answer was lost
 
 
 @attrs.frozen
@@ -174,7 +174,9 @@ def apply(tx: Transaction, event: Event) -> replies.Verdict | None:
         case ReplyUnreadable():
             replies.unreadable(tx, event.step, event.token, event.letter)
         case RequestRefused():
-            replies.refused(tx, event.step, event.token, event.reason, event.error, event.in_outage)
+            replies.refused(
+                tx, event.step, event.token, event.reason, event.error, event.may_have_arrived
+            )
         case Start():
             _start(tx, event)
         case Stop(only_if_queued=True) if not tx.execution.is_queued:

@@ -30,12 +30,12 @@ def page_key(index: str, delivery: str, page: int) -> str:
     return f"{index}:{delivery.encode(errors='backslashreplace').hex()}:{page}"
 
 
-def rows_in(value: Any, key: str, row: object) -> list[Any]:
+def rows_in(value: Any, row: object) -> list[Any]:
     """Give a stored index or page as a list of the type `row`, or raise `Damaged`."""
     try:
         return [msgspec.convert(each, row) for each in value or ()]
     except (TypeError, msgspec.ValidationError) as error:
-        raise Damaged(f"The value '{key}' is damaged: {error}.") from None
+        raise Damaged(f"A part of a log is damaged: {error}.") from None
 
 
 def add(tx: Transaction, step: str, number: int, attempt: Attempt, reply: Reply) -> None:
@@ -74,7 +74,7 @@ def _add_piece(tx: Transaction, index: str, delivery: str, offset: int, text: st
 def _read(tx: Transaction, key: str, row: object) -> list[Any]:
     """A damaged part of a log is begun again, since it must not hold up the step's outcome."""
     with suppress(Damaged):
-        return rows_in(tx.value(key, required=False), key, row)
+        return rows_in(tx.value(key, required=False), row)
     return []
 
 

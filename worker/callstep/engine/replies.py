@@ -21,7 +21,6 @@ UNREADABLE_REPLY = "unreadable-reply"
 _MAX_MESSAGE = 1024
 _MOST_DEATHS = 3  # of the hosts that had one request
 _ENDED_DELIVERIES_KEPT = 5  # so that their last heartbeats are known, if those come late
-_GIVEN_UP = (Outcome.STOPPED, Outcome.TIMED_OUT)
 _TIME_TO_READ = 10 * MINUTE  # that the worker has for stored outputs, whatever the step's timeouts
 _ARGUMENTS_UNREAD = (
     "Its arguments are over 1 MiB, so they went through the artifact root, and its reply does not "
@@ -67,7 +66,7 @@ def receive(tx: Transaction, step: str, reply: Reply, typed: bool = False) -> Ve
         if reply.reference is not None and attempt.reference is None:
             attempt.reference = reply.reference
             tx.save(record)
-            if record.status is StepStatus.STOPPING or attempt.outcome in _GIVEN_UP:
+            if record.status is StepStatus.STOPPING or _is_given_up(attempt):
                 attempts.cancel_deferred_work(tx, record, planned, attempt)
         if queue := reply.control_queue_url:
             if _is_unwanted(record, attempt, reply.sent_at or tx.now):
@@ -97,13 +96,13 @@ def _read_outputs(
 
 
 def refused(
-    tx: Transaction, step: str, token: str, reason: str, error: str, in_outage: bool
+    tx: Transaction, step: str, token: str, reason: str, error: str, may_have_arrived: bool
 ) -> None:
     """End an attempt whose request the queue, function or broker refused."""
     record, (planned, _) = tx.step(step), tx.plan.locate(step)
     if (attempt := record.open_attempt) is None or attempt.token != token:
         return
-    may_have_arrived = in_outage or attempt.resends or attempt.heard_at is not None
+    may_have_arrived |= attempt.resends > 0 or attempt.heard_at is not None
     may_be_running = may_have_arrived and planned.kind.hears_stops
     if record.status is not StepStatus.STOPPING:
         if may_be_running:
@@ -129,6 +128,12 @@ def unreadable(tx: Transaction, step: str, token: str, letter: str) -> None:
     is_noted = any(text == sentence for _, _, text in record.history)
     if record.open_attempt and record.open_attempt.token == token and not is_noted:
         tx.note(record, UNREADABLE_REPLY, sentence)
+
+
+def _is_given_up(attempt: Attempt) -> bool:
+    """Say whether an attempt has ended by a stop, or in any other way without a reply."""
+    is_unanswered = attempt.outcome is not None and attempt.accepted is None
+    return is_unanswered or attempt.outcome is Outcome.STOPPED
 
 
 def _is_unwanted(record: StepRecord, attempt: Attempt, heard_at: int) -> bool:

@@ -11,7 +11,7 @@ from callstep import logs
 from callstep.aws.clients import Throttled
 from callstep.aws.sqs import BATCH
 from callstep.core.committer import LEASE, Committer
-from callstep.engine.events import RequestUnsent, Resend
+from callstep.engine.events import RequestRefused, RequestUnsent, Resend
 from callstep.engine.tasks import Address, Channel, OutboxTask, SendRequest
 from callstep.errors import Damaged, Unreachable
 from callstep.runtime.faults import commit_or_set_aside
@@ -145,6 +145,7 @@ class OutboxSender:
             for task in (task for task, whole in loaded if whole is None):
                 # That event sets the execution aside, and sends the request once it can.
                 performed.finish(task, Resend(task.execution, task.step))
+            self._count_earlier_calls(batch, performed)
         except Unreachable as error:
             self._threads.outage.began(error)
             performed = Performed(later=batch, unsent=batch)
@@ -189,6 +190,21 @@ class OutboxSender:
         self.renew_leases()
         unsent = [each for each in unbegun if each.address in self._unsent]
         self._hand_back(unbegun, unsent, self._committer.clock())
+
+    def _is_unsent(self, task: OutboxTask, now: int) -> bool:
+        """Say whether no earlier call, by any worker, can have performed a task that is held."""
+        return task.address in self._unsent and now - self._leases[task.address] < LEASE
+
+    def _count_earlier_calls(self, batch: list[OutboxTask], performed: Performed) -> None:
+        """Mark the refusals of requests that an earlier call may have delivered."""
+        for position, event in enumerate(performed.events):
+            if isinstance(event, RequestRefused):
+                own = [
+                    it for it in batch if (it.execution, it.step) == (event.execution, event.step)
+                ]
+                with self._lock:
+                    if not all(self._is_unsent(it, self._committer.clock()) for it in own):
+                        performed.events[position] = attrs.evolve(event, may_have_arrived=True)
 
     def _hand_back(self, tasks: list[OutboxTask], unsent: list[OutboxTask], until: int) -> None:
         """Return tasks to the store. A stop need not wait for those of them that are `unsent`."""
@@ -267,11 +283,7 @@ class OutboxSender:
                 lane.pause, lane.has_backlog = 0, True
             lane.held -= len(performed.done) + len(later)
             self._done += [each.address for each in performed.done]
-            unsent = [
-                each
-                for each in untried
-                if each.address in self._unsent and now - self._leases[each.address] < LEASE
-            ]
+            unsent = [each for each in untried if self._is_unsent(each, now)]
             self._unsent.difference_update(each.address for each in [*later, *performed.done])
             for each in later:
                 del self._leases[each.address]

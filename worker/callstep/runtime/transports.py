@@ -85,8 +85,8 @@ class Performed:
             self.finish(task)
         else:
             reason = f"Its request could not be delivered. {error}"
-            in_outage = isinstance(error, Unreachable)
-            self.finish(task, RequestRefused(*where, task.request.token, reason, kind, in_outage))
+            is_lost = isinstance(error, Unreachable) and not never_arrived(error)
+            self.finish(task, RequestRefused(*where, task.request.token, reason, kind, is_lost))
 
 
 def _invoke(task: SendRequest) -> Reply | None:

@@ -68,8 +68,7 @@ def _key(event: StepEvent) -> str:
     """Name an event so that a repeat, or a later heartbeat or timer, takes its place."""
     detail = ""
     if isinstance(event, ReplyReceived):
-        reply = event.reply
-        detail = encode([reply.token, reply.delivery] if _is_routine(reply) else reply)
+        detail = encode(_identity(event.reply))
     elif isinstance(event, Resend):  # Each is for another request, though they look alike.
         detail = random_hex(16)
     elif not isinstance(event, TimerFired):
@@ -77,7 +76,10 @@ def _key(event: StepEvent) -> str:
     return f"{event.step}:{type(event).__name__}:{hashlib.sha256(detail.encode()).hexdigest()[:16]}"
 
 
-def _is_routine(reply: Reply) -> bool:
-    """Say whether a reply is a heartbeat that has nothing that the next one would lack."""
+def _identity(reply: Reply) -> object:
+    """Give what a later reply must share with this one to make it needless."""
     said_once = reply.log or reply.deferred or (reply.reference, reply.returned) != (None, None)
-    return reply.status is ReplyStatus.HEARTBEAT and not said_once
+    if said_once or reply.status is not ReplyStatus.HEARTBEAT:
+        return reply
+    remarks = reply.progress is not None, bool(reply.message)
+    return reply.token, reply.delivery, reply.control_queue_url, remarks

@@ -5,7 +5,7 @@ import re
 from callstep.core.committer import Committer
 from callstep.engine.job_logs import TRACEBACK, Fragment, Page, index_key, page_key, rows_in
 from callstep.engine.records import StepRecord
-from callstep.errors import NotFound
+from callstep.errors import Damaged, NotFound
 from callstep.messages import ON_STOP_DELIVERY
 from callstep.phrases import counted, printable, without_tickets
 
@@ -30,6 +30,7 @@ class LogReader:
             raise NotFound(f"Step '{record.name}' has no attempt {number}. It has made {made}.")
         self._executions, self._execution = committer.store.executions, execution
         self._index = index_key(record.name, number, record.attempts[number - 1])
+        self._name = f"The log of attempt {number} of step '{record.name}'"
         self._read_to: dict[str, int] = {}  # by delivery
         self._gaps: set[tuple[str, int]] = set()  # those that an earlier read has waited at
         self._in_a_line = False
@@ -37,7 +38,11 @@ class LogReader:
     def read(self, wait_at_gaps: bool = False) -> str:
         """With `wait_at_gaps`, stop once before missing text, which may only be late."""
         parts: list[str] = []
-        for delivery, offset, text in self._fragments():
+        try:
+            fragments = self._fragments()
+        except Damaged:
+            raise Damaged(f"{self._name} is damaged. That does not affect the step.") from None
+        for delivery, offset, text in fragments:
             read_to = self._read_to.get(delivery, 0)
             if offset > read_to and wait_at_gaps and (delivery, read_to) not in self._gaps:
                 self._gaps.add((delivery, read_to))
@@ -63,7 +68,7 @@ class LogReader:
 
     def _fragments(self) -> list[tuple[str, int, str]]:
         index = self._executions.values(self._execution, [self._index]).get(self._index)
-        pages = rows_in(index, self._index, Page)
+        pages = rows_in(index, Page)
         keys = {page_key(self._index, delivery, page): delivery for delivery, page in pages}
         found = self._executions.values(self._execution, list(keys)) if keys else {}
-        return [(keys[key], *it) for key in keys for it in rows_in(found.get(key), key, Fragment)]
+        return [(keys[key], *it) for key in keys for it in rows_in(found.get(key), Fragment)]
