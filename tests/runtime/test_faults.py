@@ -6,9 +6,10 @@ import pytest
 
 from callstep import CallbackStep, ForEachStep, ParameterString, Pipeline
 from callstep.core.pipelines import PipelineDetails, Pipelines
+from callstep.engine.events import ReplyReceived, RequestRefused, RequestUnsent, Resend
 from callstep.errors import Damaged, Unreachable
-from callstep.messages import Reply
-from callstep.runtime.faults import resume_all
+from callstep.messages import Reply, ReplyStatus
+from callstep.runtime.faults import commit_or_set_aside, resume_all
 from callstep.runtime.reply_consumer import commit_replies
 from callstep.runtime.transports import Transports
 from callstep.store import keys
@@ -143,6 +144,24 @@ def test_what_is_set_aside_refuses_a_client_and_can_be_deleted(harness, store):
     tables = keys.SET_ASIDE, keys.parked(id), keys.execution(id), keys.TOKENS
     assert [store.backend.read_table(table) for table in tables] == [{}] * 4
     assert store.executions.count() == store.executions.count_waiting() == 0
+
+
+@pytest.mark.parametrize("new_step", ["a", "renamed"])
+def test_late_events_of_a_deleted_execution_do_not_harm_one_that_has_taken_its_id(new_step):
+    scene = Scene(call("a")).start(request_token="nightly")
+    id, token, committer = scene.id, scene.token("a"), scene.worker.committer
+    scene.operations.delete(id, force=True)
+    scene.upsert(call(new_step))
+    assert scene.start(request_token="nightly").id == id
+    late = [
+        ReplyReceived(id, "a", Reply(token, ReplyStatus.FAILED)),
+        RequestRefused(id, "a", token, "No access.", "Step.SERVICE_FAULT"),
+        RequestUnsent(id, "a", token),
+        Resend(id, "a"),
+    ]
+    commit_or_set_aside(committer, late)
+    assert committer.store.set_aside.all() == {}
+    assert scene.succeed(new_step).status == "Succeeded"
 
 
 def test_a_store_that_comes_back_empty_takes_no_reply_and_calls_no_token_unknown(harness, store):

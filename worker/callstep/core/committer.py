@@ -17,7 +17,7 @@ from callstep.clock import Clock, wall_clock
 from callstep.core.group_commit import GroupCommit
 from callstep.core.notifications import has_ended, notifications_of
 from callstep.definition.plan import Plan
-from callstep.engine.events import Event, Start, StepEvent, Stop, TimerFired, apply
+from callstep.engine.events import Event, ReplyReceived, Start, StepEvent, Stop, TimerFired, apply
 from callstep.engine.records import ExecutionRecord
 from callstep.engine.replies import Verdict
 from callstep.engine.tasks import OutboxTask
@@ -243,9 +243,16 @@ class Committer:
                 and not work.conflicts
             ):
                 work.conflicts = 1  # Then the mark is written alone.
+            elif self._has_lost_its_token(events[suspects[0]]):
+                work.finish(id, suspects[:1], MissingExecution("No step has this token."))
             else:
                 work.finish(id, suspects, error)
         return None
+
+    def _has_lost_its_token(self, event: Event) -> bool:
+        """Say whether a reply is for a deleted execution, whose id a new one has taken."""
+        locate = self.store.executions.locate
+        return isinstance(event, ReplyReceived) and locate([event.reply.token]) == [None]
 
     def _write(self, work: _Round, batch: list[_Decision]) -> None:
         try:

@@ -150,10 +150,17 @@ STEP_EVENTS = (
 )
 
 
+class UnknownStep(NotFound):
+    """The name is mistyped, or is from a deleted execution that had the same id."""
+
+
 def apply(tx: Transaction, event: Event) -> replies.Verdict | None:
     """Change an execution as the event demands. For a reply, give what it was taken for."""
     verdict = None
-    if isinstance(event, StepEvent) and event.step and not isinstance(event, Resend):
+    if isinstance(event, StepEvent) and event.step:
+        if not tx.plan.has(event.step):
+            hint = did_you_mean(event.step, tx.plan.steps)
+            raise UnknownStep(f"Execution {event.execution} has no step '{event.step}'.{hint}")
         sweeps.stop_if_due(tx, tx.step(event.step))  # The stop came first, and may be on its way.
     match event:
         case ReplyReceived():
@@ -252,16 +259,12 @@ def _update(tx: Transaction, event: Update) -> None:
 
 def _resend(tx: Transaction, name: str) -> None:
     execution = tx.execution
-    if name and not tx.plan.has(name):
-        hint = did_you_mean(name, tx.plan.steps)
-        raise NotFound(f"Execution {execution.id} has no step '{name}'.{hint}")
     if not name:
         if execution.status.ended:
             raise Conflict(f"Execution {execution.id} has already ended: {execution.status}.")
         tx.note_execution("resent", "The requests of all waiting steps are sent again.")
         return tx.work.append(Work(WorkKind.RESEND))
-    sweeps.stop_if_due(tx, record := tx.step(name))
-    step, _ = tx.plan.locate(name)
+    record, (step, _) = tx.step(name), tx.plan.locate(name)
     if record.loop and record.status is StepStatus.EXECUTING:
         tx.note(record, "resent", "The requests of its waiting steps are sent again.")
         return tx.work.append(Work(WorkKind.RESEND, name, record.loop.opened))

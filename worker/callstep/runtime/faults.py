@@ -6,7 +6,14 @@ from collections.abc import Sequence
 
 from callstep import logs
 from callstep.core.committer import Committed, Committer, MissingExecution
-from callstep.engine.events import Continue, ReplyReceived, Resend, StepEvent, TimerFired
+from callstep.engine.events import (
+    Continue,
+    ReplyReceived,
+    Resend,
+    StepEvent,
+    TimerFired,
+    UnknownStep,
+)
 from callstep.errors import Conflict, Damaged
 from callstep.phrases import shortened
 
@@ -66,7 +73,7 @@ def _sent_at(event: StepEvent) -> int:
 
 
 def _is_fault(event: StepEvent, result: object) -> bool:
-    is_moot = isinstance(result, MissingExecution) or (
+    is_moot = isinstance(result, MissingExecution | UnknownStep) or (
         isinstance(event, Resend) and isinstance(result, Conflict)
     )
     return isinstance(result, Exception) and not is_moot
