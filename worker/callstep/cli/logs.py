@@ -42,16 +42,17 @@ def logs(id: str, step: str | None, follow: bool, attempt: int | None) -> None:
         [view] = view_steps(committer, execution.id, [step]).steps
         if not view.planned.kind.calls_out:
             raise InvalidInput(f"Step '{step}' runs no job, so it has no log.")
+        number = attempt or len(view.record.attempts)
         if follow:
             has_log = _follow(committer, execution.id, view.record, attempt)
-        elif number := attempt or len(view.record.attempts):
+        elif number:
             has_log = _print(LogReader(committer, execution.id, view.record, number).read())
         else:
             has_log = False
         if has_log:
             return
         other = latest_with_log(committer, execution.id, view.record)
-        if other and other != (attempt or len(view.record.attempts)):
+        if other and other != number:
             remark(f"This attempt of step '{step}' has no log. Try --attempt {other}.")
         else:
             remark(f"Step '{step}' has no log. {'' if follow else view.why}".rstrip())

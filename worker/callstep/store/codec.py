@@ -106,6 +106,11 @@ def reading(what: str) -> Iterator[None]:
         raise Damaged(problem) from None
 
 
+def decode_value(name: str, text: str) -> Any:
+    with reading(f"The value '{name}'"):
+        return decode(text)
+
+
 def decode_step(name: str, text: str, values: Values, strict: bool = True) -> StepRecord:
     with reading(f"The record of step '{name}'"):
         return build(

@@ -12,12 +12,11 @@ from callstep.errors import Damaged
 from callstep.store import keys
 from callstep.store.backend import ALL, FAR, Backend, Write
 from callstep.store.codec import (
-    decode,
     decode_archive,
     decode_execution,
     decode_step,
+    decode_value,
     encode,
-    reading,
 )
 from callstep.store.limits import LimitStore
 from callstep.store.snapshot import MAPPINGS, Snapshot, archive_fields, step_ranks
@@ -126,12 +125,8 @@ class ExecutionStore:
 
     def values(self, id: str, names: Sequence[str]) -> dict[str, Any]:
         [texts] = self._backend.read([(keys.values(id), names)])
-        found = {}
-        for name, text in zip(names, texts, strict=True):
-            if text:
-                with reading(f"The value '{name}'"):
-                    found[name] = decode(text)
-        return found
+        stored = zip(names, texts, strict=True)
+        return {name: decode_value(name, text) for name, text in stored if text}
 
     def has_values(self, id: str, names: Sequence[str]) -> list[bool]:
         [texts] = self._backend.read([(keys.values(id), names)])

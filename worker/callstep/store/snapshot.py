@@ -28,10 +28,10 @@ from callstep.store.codec import (
     decode_archive,
     decode_execution,
     decode_step,
+    decode_value,
     encode,
     encode_record,
     encode_typed,
-    reading,
 )
 from callstep.store.limits import LimitStore, look_again
 from callstep.store.values import ValueCache, Values
@@ -102,8 +102,7 @@ class Snapshot:
             return None
         if text is None:
             raise Damaged(f"The value '{key}' is missing from {keys.values(self._id)}.")
-        with reading(f"The value '{key}'"):
-            return decode(text)
+        return decode_value(key, text)
 
     def cached(self, names: list[str], /) -> list[CacheEntry | None]:
         [texts] = self._backend.read([(keys.cache(self.execution.pipeline), names)])
