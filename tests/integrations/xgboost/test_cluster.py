@@ -110,6 +110,21 @@ def test_an_address_with_no_scheduler_is_named(train, searches):
         train(searches, label="grade", cluster="htp://127.0.0.1")
 
 
+@pytest.mark.parametrize("scheme", ["tcp", "htp", "tls"])
+def test_a_connection_that_fails_leaves_no_thread_behind(train, searches, scheme):
+    def loops():
+        return {thread for thread in threading.enumerate() if thread.name == "IO loop"}
+
+    before = loops()
+    with socket.socket() as unheard, dask.config.set({"distributed.comm.timeouts.connect": "1s"}):
+        unheard.bind(("127.0.0.1", 0))
+        with pytest.raises((Unreachable, InvalidInput, TypeError)):
+            train(
+                searches, label="grade", cluster="{}://{}:{}".format(scheme, *unheard.getsockname())
+            )
+    assert loops() <= before
+
+
 def test_trainings_that_share_a_cluster_take_turns(client, train, searches):
     def run(rounds):
         return train(searches, label="grade", rounds=rounds, cluster=client.scheduler.address)

@@ -141,9 +141,24 @@ def local_cluster(workers: int) -> distributed.LocalCluster:
         ) from error
 
 
+class _ClosingClient(Client):
+    """Closes itself if it cannot connect.
+
+    Dask's own keeps its thread, and can block the start of another client when it is collected.
+    """
+
+    def start(self, **kwargs: Any) -> None:
+        try:
+            super().start(**kwargs)
+        except BaseException:
+            self.close()
+            self._loop_runner.stop()  # `close` skips this if the connection has closed itself.
+            raise
+
+
 def _connect(address: str) -> Client:
     try:
-        return Client(address, set_as_default=False)
+        return _ClosingClient(address, set_as_default=False)
     except OSError as error:
         raise Unreachable(f"No Dask scheduler answers at {address}: {error}") from error
     except ValueError as error:
